@@ -1,0 +1,1 @@
+//! Turns tensel's kernel descriptors into WGSL compute shaders.

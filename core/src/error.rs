@@ -1,0 +1,132 @@
+//! The one error type: what went wrong, whose fault it is, and where in the program.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+/// A result whose error is tensel's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A range of bytes in a program's text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The first byte.
+    pub start: u32,
+    /// The byte after the last.
+    pub end: u32,
+}
+
+/// Whose fault an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The program breaks a rule of MLIR or of one of its dialects.
+    Invalid,
+    /// The program is valid, but uses something that tensel cannot run.
+    Unsupported,
+    /// The program or its data is larger than tensel or the device can hold.
+    Limit,
+    /// An argument or a data file is wrong.
+    Input,
+    /// A check in the program failed as it ran.
+    Failed,
+    /// The device could not be opened, or stopped working.
+    Device,
+    /// A file could not be read or written.
+    Io,
+    /// A fault in tensel.
+    Bug,
+}
+
+/// Why a program was refused or did not finish.
+#[derive(Clone, thiserror::Error)]
+#[error("{}", .0.rendered.as_ref().unwrap_or(&.0.message))]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    span: Option<Span>,
+    rendered: Option<String>,
+}
+
+impl Error {
+    /// An error with no place in the program yet.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), span: None, rendered: None }))
+    }
+
+    /// Whose fault it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause, without the quoted source line.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The part of the program's text at fault.
+    pub fn span(&self) -> Option<Span> {
+        self.0.span
+    }
+
+    /// Points at `span`, unless a more precise place is already known.
+    #[must_use]
+    pub fn at(mut self, span: Span) -> Self {
+        self.0.span.get_or_insert(span);
+        self
+    }
+
+    /// Says what was being done, ahead of the cause.
+    #[must_use]
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Makes the error display its file, line and column, and the source line with a caret.
+    #[must_use]
+    pub fn quoting(mut self, path: &str, text: &str) -> Self {
+        if let Some(span) = self.0.span {
+            let place = AnnotationKind::Primary.span(span.start as usize..span.end as usize);
+            let snippet = Snippet::source(text).path(path).annotation(place);
+            let report = [Level::ERROR.no_name().primary_title(&self.0.message).element(snippet)];
+            self.0.rendered = Some(Renderer::plain().render(&report));
+        }
+        self
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+/// Builds an [`Error`] of the named [`ErrorKind`] from a format string.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($format)+))
+    };
+}
+
+/// Returns an [`Error`] of the named [`ErrorKind`].
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::error!($($error)+))
+    };
+}
+
+/// Returns an [`Error`] of the named [`ErrorKind`] unless a condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            $crate::bail!($($error)+);
+        }
+    };
+}

@@ -1,0 +1,1 @@
+//! Runs tensel's kernel descriptors on wgpu.
