@@ -1,0 +1,371 @@
+//! Turns a nest into a [`Program`] for a given tile.
+//!
+//! Each value is computed in the smallest shape that holds it, and again only when a loop that it depends
+//! on moves. One that changes from inner tile to inner tile is computed anew by each pass that needs it;
+//! all others are shared, so a row that fits one tile is read and worked on just once.
+
+use std::collections::HashMap;
+
+use tensel_core::body::{Expr, NodeId};
+use tensel_core::kernel::{Access, Fold, Kernel, Nest, Source, Step, Store, Usage};
+use tensel_core::scalar::{BinaryOp, Cast, Op, Scalar, ScalarType};
+
+use super::access::{Linear, Place};
+use super::program::{Action, Direction, Instruction, LAUNCH, Program, Stage, Value};
+use super::tile::{Shape, Tile, loops_of};
+use super::{fold, layout, ops};
+
+/// What is known of a value.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub ty: ScalarType,
+    pub shape: Shape,
+    pub loops: u64,
+}
+
+pub struct Compiler<'a> {
+    kernel: &'a Kernel,
+    nest: &'a Nest,
+    tile: Tile,
+    /// The inner loops that take more than one tile.
+    stepping: u64,
+    facts: Vec<Facts>,
+    nodes: Vec<Option<Value>>,
+    expansions: HashMap<(Value, Shape), Value>,
+    accumulators: Vec<Value>,
+    /// The instructions of the current pass that run once, and those that run at each inner tile.
+    once: Vec<Instruction>,
+    stepped: Vec<Instruction>,
+}
+
+/// The type that folds and rare operations on `ty` are carried out in.
+pub fn widened(ty: ScalarType) -> ScalarType {
+    if !ty.is_float() && ty.size() < 4 { ScalarType::I32 } else { ty.arithmetic() }
+}
+
+fn all_of(loops: std::ops::Range<usize>) -> u64 {
+    loops.fold(LAUNCH, |set, l| set | 1 << l)
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(kernel: &'a Kernel, nest: &'a Nest, tile: Tile) -> Self {
+        let steps =
+            |&l: &usize| tile.len(l) < nest.extents[l] || (nest.segments.is_some() && l == nest.outer);
+        Self {
+            kernel,
+            nest,
+            tile,
+            stepping: nest.inner().filter(steps).fold(0, |set, l| set | 1 << l),
+            facts: Vec::new(),
+            nodes: vec![None; nest.body.len()],
+            expansions: HashMap::new(),
+            accumulators: Vec::new(),
+            once: Vec::new(),
+            stepped: Vec::new(),
+        }
+    }
+
+    /// The program, and the accumulator of each fold.
+    pub fn compile(mut self) -> (Program, Vec<Value>) {
+        let nest = self.nest;
+        let stages = nest.folds.chunk_by(|a, b| a.stage == b.stage).map(|folds| self.stage(folds)).collect();
+        let (sweeping, single): (Vec<_>, Vec<_>) = nest.stores.iter().partition(|store| nest.sweeps(store));
+        let stores = single.into_iter().map(|store| self.store(store, all_of(0..nest.outer))).collect();
+        let sweeping = sweeping.into_iter().map(|store| self.store(store, all_of(0..nest.extents.len())));
+        let mut sweeping: Vec<_> = sweeping.collect();
+        for trap in &nest.traps {
+            let failed = self.node(trap.failed);
+            self.emit(Action::Trap(trap.code), self.facts[failed], &[failed]);
+        }
+        self.stepped.append(&mut sweeping);
+        let (results, sweep) = self.end_pass();
+        let mut program = Program { tile: self.tile, stages, results, sweep, stores, ..Program::default() };
+        self.aim(&mut program);
+        layout::assign_homes(&mut program, &self.facts, &self.accumulators);
+        (program, self.accumulators)
+    }
+
+    /// Saves the copy from a block to the only result.
+    fn aim(&self, program: &mut Program) {
+        let ([store], []) = (&program.stores[..], &program.sweep[..]) else { return };
+        let Action::Store { place, offsets: None, is_conditional: false } = &store.action else { return };
+        let Some(last) = program.results.last() else { return };
+        if self.kernel.operands[place.operand].usage == Usage::Write
+            && matches!(last.action, Action::Apply(_))
+            && (last.values[0], last.loops) == (store.values[2], store.loops)
+        {
+            let aim =
+                Instruction { action: Action::Aim(place.clone()), values: [last.values[0]; 4], ..*store };
+            program.results.insert(program.results.len() - 1, aim);
+        }
+    }
+
+    fn end_pass(&mut self) -> (Vec<Instruction>, Vec<Instruction>) {
+        let is_shared = |value: Value| self.facts[value].loops & self.stepping == 0;
+        self.nodes.iter_mut().for_each(|node| *node = node.filter(|&value| is_shared(value)));
+        self.expansions.retain(|_, value| is_shared(*value));
+        (std::mem::take(&mut self.once), std::mem::take(&mut self.stepped))
+    }
+
+    fn stage(&mut self, folds: &[Fold]) -> Stage {
+        let (outer, all) = (all_of(0..self.nest.outer), all_of(0..self.nest.extents.len()));
+        let (result_shape, term_shape) = (self.tile.shape(outer), self.tile.shape(all));
+        let first = self.accumulators.len();
+        for fold in folds {
+            let mut init = self.node(fold.init);
+            if let Step::Combine(_) = fold.step {
+                init = self.widen(init, Cast::Signed);
+            }
+            let accumulator = self.copy(init, result_shape, outer);
+            self.accumulators.push(accumulator);
+        }
+        let mut updates = Vec::new();
+        for (index, fold) in folds.iter().enumerate() {
+            let (accumulator, term) = (self.accumulators[first + index], self.node(fold.term));
+            let (Step::Combine(op) | Step::ArgMax(op)) = fold.step else {
+                let term = self.expand(term, term_shape);
+                let facts = Facts { loops: all, ..self.facts[term] };
+                updates.push(instruction(Action::Copy, facts, accumulator, &[term]));
+                continue;
+            };
+            let term = self.widen(term, Cast::Signed);
+            let term = self.expand(term, term_shape);
+            let facts = Facts { loops: all, ..self.facts[term] };
+            let op = if op == BinaryOp::MaxNumber && !facts.ty.is_float() { BinaryOp::Max } else { op };
+            let identity = op.identity(facts.ty).expect("a fold that combines has an identity");
+            let direction =
+                match (result_shape.rows == term_shape.rows, result_shape.columns == term_shape.columns) {
+                    (true, true) => Direction::Neither,
+                    (true, false) => Direction::AlongRows,
+                    (false, true) => Direction::DownColumns,
+                    (false, false) => Direction::Both,
+                };
+            updates.push(if let Step::ArgMax(_) = fold.step {
+                let least = self.constant(identity);
+                let greatest = self.copy(least, result_shape, outer);
+                let folder = fold::finder(op, facts.ty);
+                instruction(
+                    Action::Fold { folder, identity, direction },
+                    facts,
+                    greatest,
+                    &[term, accumulator],
+                )
+            } else {
+                let folder = fold::combiner(op, facts.ty);
+                instruction(Action::Fold { folder, identity, direction }, facts, accumulator, &[term])
+            });
+        }
+        self.stepped.append(&mut updates);
+        let (start, step) = self.end_pass();
+        Stage { start, step }
+    }
+
+    fn store(&mut self, store: &Store, loops: u64) -> Instruction {
+        let shape = self.tile.shape(loops);
+        let gathered: Vec<Value> = store.gathered.iter().map(|&index| self.node(index)).collect();
+        let offsets = self.offsets(&store.access, &gathered).map(|offsets| self.fit_offsets(offsets, shape));
+        let [value, condition] = [store.value, store.condition.unwrap_or(store.value)].map(|node| {
+            let value = self.node(node);
+            self.expand(value, shape)
+        });
+        let action = Action::Store {
+            place: Place::new(&store.access, self.tile.loops(shape)),
+            offsets: offsets.map(|offsets| self.facts[offsets].shape),
+            is_conditional: store.condition.is_some(),
+        };
+        let facts = Facts { ty: self.nest.body[store.value].ty, shape, loops };
+        instruction(action, facts, value, &[offsets.unwrap_or(value), value, condition])
+    }
+
+    fn node(&mut self, root: NodeId) -> Value {
+        let body = &self.nest.body;
+        for id in if self.nodes[root.index()].is_some() { Vec::new() } else { body.needed_by([root]) } {
+            if self.nodes[id.index()].is_none() {
+                let args: Vec<Value> =
+                    body[id].args.iter().filter_map(|arg| self.nodes[arg.index()]).collect();
+                self.nodes[id.index()] = Some(match &body[id].expr {
+                    Expr::Const(value) => self.constant(*value),
+                    Expr::Source(source) => self.source(source, body[id].ty, &args),
+                    Expr::Apply(op) => self.apply(*op, body[id].ty, &args),
+                });
+            }
+        }
+        self.nodes[root.index()].expect("it was just compiled")
+    }
+
+    fn source(&mut self, source: &Source, ty: ScalarType, args: &[Value]) -> Value {
+        let loops = LAUNCH | loops_of(source);
+        let facts = self.joined(Facts { ty, shape: self.tile.shape(loops), loops }, args);
+        let sides = self.tile.loops(facts.shape);
+        match *source {
+            Source::Load(ref access) => {
+                let offsets =
+                    self.offsets(access, args).map(|offsets| self.fit_offsets(offsets, facts.shape));
+                let fill = args.get(access.gathers.len()).map(|&fill| self.expand(fill, facts.shape));
+                let action = Action::Load {
+                    place: Place::new(access, sides),
+                    offsets: offsets.map(|offsets| self.facts[offsets].shape),
+                    may_borrow: !self.kernel.operands[access.operand].usage.is_written(),
+                };
+                let itself = self.facts.len();
+                self.emit(action, facts, &[offsets.unwrap_or(itself), fill.unwrap_or(itself)])
+            }
+            Source::Index(ref index) => self.emit(Action::Index(Linear::new(index, sides)), facts, &[]),
+            Source::Param(param) => self.emit(Action::Param(param), facts, &[]),
+            Source::Search(operand) => self.emit_expanded(
+                Action::Search { operand, len: self.kernel.operands[operand].len },
+                facts,
+                args,
+            ),
+            // A copy, since all folds of a stage see the accumulators of the point before.
+            Source::Accumulator(fold) => {
+                let loops = all_of(0..self.nest.extents.len());
+                self.emit(
+                    Action::Copy,
+                    Facts { ty, shape: self.tile.shape(loops), loops },
+                    &[self.accumulators[fold]],
+                )
+            }
+            Source::Folded(fold) => self.apply(Op::Cast(Cast::Signed), ty, &[self.accumulators[fold]]),
+            Source::Resample(_) => unreachable!("resampling was said as gathers"),
+        }
+    }
+
+    /// What the gathered indices add to an address.
+    fn offsets(&mut self, access: &Access, indices: &[Value]) -> Option<Value> {
+        let mut sum = None;
+        for (gather, &index) in access.gathers.iter().zip(indices) {
+            let mut offset = self.with_constant(BinaryOp::MinUnsigned, index, gather.extent as i64 - 1);
+            if gather.stride != 1 {
+                offset = self.with_constant(BinaryOp::Mul, offset, gather.stride);
+            }
+            sum = Some(
+                sum.map_or(offset, |sum| self.apply(BinaryOp::Add.into(), ScalarType::I32, &[sum, offset])),
+            );
+        }
+        sum
+    }
+
+    /// Offsets that are the same along a row stay narrow, so that the row is moved as a whole.
+    fn fit_offsets(&mut self, offsets: Value, shape: Shape) -> Value {
+        match self.facts[offsets].shape.columns {
+            true => self.expand(offsets, shape),
+            false => offsets,
+        }
+    }
+
+    fn apply(&mut self, op: Op, ty: ScalarType, args: &[Value]) -> Value {
+        let (last, from) = (args[args.len() - 1], self.facts[args[args.len() - 1]].ty);
+        let facts = self.joined(Facts { ty, ..self.facts[last] }, args);
+        match op {
+            Op::Cast(_) if from == ty => return last,
+            Op::Cast(Cast::Bits) => return self.emit(Action::Copy, facts, args),
+            _ => {}
+        }
+        if let Some(found) = ops::find(op, from, ty) {
+            return self.emit_expanded(Action::Apply(found), facts, args);
+        }
+        use BinaryOp::*;
+        match op {
+            Op::Cast(kind) => self.cast_in_steps(kind, last, ty),
+            Op::Binary(op @ (Rem | RemUnsigned)) if from == widened(from) => {
+                let quotient = self.apply(if op == Rem { Div } else { DivUnsigned }.into(), ty, args);
+                let multiple = self.apply(Mul.into(), ty, &[quotient, last]);
+                self.apply(Sub.into(), ty, &[args[0], multiple])
+            }
+            _ => {
+                assert!(from != widened(from), "{op:?} does not take {from}");
+                let kind = match op {
+                    Op::Binary(DivUnsigned | RemUnsigned | ShiftRightUnsigned) => Cast::Unsigned,
+                    _ => Cast::Signed,
+                };
+                let args: Vec<Value> = args.iter().map(|&arg| self.widen(arg, kind)).collect();
+                let wide = self.apply(op, if let Op::Compare(_) = op { ty } else { widened(ty) }, &args);
+                self.apply(Op::Cast(Cast::Signed), ty, &[wide])
+            }
+        }
+    }
+
+    /// A conversion that has no loop of its own, through a type that loses nothing on the way.
+    fn cast_in_steps(&mut self, kind: Cast, value: Value, to: ScalarType) -> Value {
+        let from = self.facts[value].ty;
+        let through = match (widened(from), widened(to)) {
+            (wide, _) if wide != from => wide,
+            (_, wide) if wide != to => wide,
+            _ => ScalarType::F64,
+        };
+        let mut value = self.apply(Op::Cast(kind), through, &[value]);
+        if from.is_float() && !through.is_float() {
+            let (least, greatest) = to.signed_range();
+            value = match kind {
+                Cast::Unsigned => self.with_constant(BinaryOp::MinUnsigned, value, greatest - least),
+                _ => {
+                    let value = self.with_constant(BinaryOp::Max, value, least);
+                    self.with_constant(BinaryOp::Min, value, greatest)
+                }
+            };
+        }
+        self.apply(Op::Cast(kind), to, &[value])
+    }
+
+    fn widen(&mut self, value: Value, kind: Cast) -> Value {
+        self.apply(Op::Cast(kind), widened(self.facts[value].ty), &[value])
+    }
+
+    fn with_constant(&mut self, op: BinaryOp, value: Value, constant: i64) -> Value {
+        let constant = self.constant(Scalar::from(constant as i32));
+        self.apply(op.into(), ScalarType::I32, &[value, constant])
+    }
+
+    fn constant(&mut self, value: Scalar) -> Value {
+        self.emit(
+            Action::Constant(value),
+            Facts { ty: value.ty(), shape: Shape::default(), loops: LAUNCH },
+            &[],
+        )
+    }
+
+    /// A block of its own that is set to `value` whenever one of `loops` moves.
+    fn copy(&mut self, value: Value, shape: Shape, loops: u64) -> Value {
+        let value = self.expand(value, shape);
+        self.emit(Action::Copy, Facts { loops, ..self.facts[value] }, &[value])
+    }
+
+    fn expand(&mut self, value: Value, shape: Shape) -> Value {
+        let facts = self.facts[value];
+        if facts.shape == shape {
+            return value;
+        }
+        if !self.expansions.contains_key(&(value, shape)) {
+            let expanded = self.emit(Action::Expand(facts.shape), Facts { shape, ..facts }, &[value]);
+            self.expansions.insert((value, shape), expanded);
+        }
+        self.expansions[&(value, shape)]
+    }
+
+    fn joined(&self, facts: Facts, args: &[Value]) -> Facts {
+        args.iter().map(|&arg| self.facts[arg]).fold(facts, |facts, arg| Facts {
+            shape: facts.shape.union(arg.shape),
+            loops: facts.loops | arg.loops,
+            ..facts
+        })
+    }
+
+    fn emit_expanded(&mut self, action: Action, facts: Facts, args: &[Value]) -> Value {
+        let args: Vec<Value> = args.iter().map(|&arg| self.expand(arg, facts.shape)).collect();
+        self.emit(action, facts, &args)
+    }
+
+    fn emit(&mut self, action: Action, facts: Facts, args: &[Value]) -> Value {
+        let pass = if facts.loops & self.stepping == 0 { &mut self.once } else { &mut self.stepped };
+        pass.push(instruction(action, facts, self.facts.len(), args));
+        self.facts.push(facts);
+        self.facts.len() - 1
+    }
+}
+
+fn instruction(action: Action, facts: Facts, result: Value, args: &[Value]) -> Instruction {
+    let mut values = [result; 4];
+    values[1..=args.len()].copy_from_slice(args);
+    Instruction { action, loops: facts.loops, shape: facts.shape, size: facts.ty.size(), values }
+}

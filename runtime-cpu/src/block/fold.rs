@@ -1,0 +1,156 @@
+//! Folds a block of terms into accumulators, along its rows or down its columns.
+
+use std::cell::Cell;
+
+use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
+
+use super::ops::Block;
+use super::tile::Area;
+use crate::memory::{Elements, cast};
+use crate::simd::reducer::{Greatest, GreatestNumber, Reducer, with_reducer};
+use crate::simd::*;
+
+/// One step of a fold.
+pub struct Folding<'a> {
+    pub terms: Block<'a>,
+    pub area: Area,
+    /// Whether each row has an accumulator, and not each column.
+    pub along_rows: bool,
+    pub accumulators: Block<'a>,
+    pub identity: Scalar,
+    /// For an argmax: where the accumulators' terms were found.
+    pub places: &'a [Cell<i32>],
+    /// For an argmax: the place of the block's first term, and whether any came before it.
+    pub start: usize,
+    pub is_first: bool,
+}
+
+pub type Folder = fn(Level, &Folding);
+
+pub fn combiner(op: BinaryOp, ty: ScalarType) -> Folder {
+    with_reducer!(op, ty, combine)
+}
+
+pub fn finder(op: BinaryOp, ty: ScalarType) -> Folder {
+    match (ty, op) {
+        (ScalarType::F32, BinaryOp::Max) => find::<f32, Greatest>,
+        (ScalarType::F32, _) => find::<f32, GreatestNumber>,
+        (ScalarType::F64, BinaryOp::Max) => find::<f64, Greatest>,
+        (ScalarType::F64, _) => find::<f64, GreatestNumber>,
+        (ScalarType::I32, _) => find::<i32, Greatest>,
+        _ => find::<i64, Greatest>,
+    }
+}
+
+/// The low bytes of a scalar.
+#[inline(always)]
+pub fn lane_of<T: Lane>(value: Scalar) -> T {
+    value.bits().to_le_bytes().read(0)
+}
+
+/// Combines `count` terms from `at` on, lane by lane. Lanes that get none hold the identity.
+#[inline(always)]
+pub fn combine_run<S: Isa, T: Lane, R: Reducer<T>>(
+    simd: S,
+    terms: &[Cell<T>],
+    mut at: usize,
+    count: usize,
+    identity: Vector<S, T>,
+) -> Vector<S, T> {
+    let (lanes, end) = (simd.lanes::<T>(), at + count);
+    let mut total = identity;
+    if count >= 4 * lanes {
+        let mut totals = [identity; 4];
+        while at + 4 * lanes <= end {
+            let terms = &terms[at..][..4 * lanes];
+            for (index, total) in totals.iter_mut().enumerate() {
+                *total = R::combine::<S>(*total, simd.load(terms, index * lanes));
+            }
+            at += 4 * lanes;
+        }
+        total = R::combine::<S>(R::combine::<S>(totals[0], totals[1]), R::combine::<S>(totals[2], totals[3]));
+    }
+    while at + lanes < end {
+        total = R::combine::<S>(total, simd.load(terms, at));
+        at += lanes;
+    }
+    R::combine::<S>(total, simd.first::<T>(end - at).select(simd.load(terms, at), identity))
+}
+
+fn combine<T: Lane, R: Reducer<T>>(level: Level, folding: &Folding) {
+    #[inline(always)]
+    fn run<S: Isa, T: Lane, R: Reducer<T>>(simd: S, folding: &Folding) {
+        let (terms, accumulators) = (cast::<u8, T>(folding.terms), cast::<u8, T>(folding.accumulators));
+        let Area { rows, columns, pitch } = folding.area;
+        if folding.along_rows {
+            let identity = simd.splat(lane_of::<T>(folding.identity));
+            for (row, accumulator) in accumulators[..rows].iter().enumerate() {
+                let total =
+                    R::across::<S>(combine_run::<S, T, R>(simd, terms, row * pitch, columns, identity));
+                accumulator.set(R::combine::<S>(simd.splat(accumulator.get()), total)[0]);
+            }
+            return;
+        }
+        for column in simd.steps::<T>(columns) {
+            let mut total = simd.load(accumulators, column);
+            for row in 0..rows {
+                total = R::combine::<S>(total, simd.load(terms, row * pitch + column));
+            }
+            simd.store(accumulators, column, total);
+        }
+    }
+    vectorized!(level, |simd| run::<_, T, R>(simd, folding))
+}
+
+/// Equality under which all NaNs are alike.
+#[inline(always)]
+fn alike<S: Isa, V: SimdBase<S>>(a: V, b: V) -> V::Mask {
+    a.simd_eq(b) | (a.simd_ne(a) & b.simd_ne(b))
+}
+
+fn find<T: Lane, R: Reducer<T>>(level: Level, folding: &Folding) {
+    #[inline(always)]
+    fn run<S: Isa, T: Lane, R: Reducer<T>>(simd: S, folding: &Folding) {
+        let (terms, greatest) = (cast::<u8, T>(folding.terms), cast::<u8, T>(folding.accumulators));
+        let &Folding { area: Area { rows, columns, pitch }, places, start, is_first, .. } = folding;
+        if folding.along_rows {
+            let identity = simd.splat(lane_of::<T>(folding.identity));
+            for (row, (greatest, place)) in greatest[..rows].iter().zip(places).enumerate() {
+                let mut best =
+                    R::across::<S>(combine_run::<S, T, R>(simd, terms, row * pitch, columns, identity));
+                if !is_first {
+                    let before = simd.splat(greatest.get());
+                    best = R::combine::<S>(before, best);
+                    if alike(best, before).any_true() {
+                        continue;
+                    }
+                }
+                greatest.set(best[0]);
+                // 64 terms at a time, so that a short row needs no branch that depends on its data.
+                let (mut column, mut found) = (0, 0);
+                while found == 0 {
+                    for lane in simd.steps::<T>((columns - column).min(64)) {
+                        found |=
+                            alike(simd.load(terms, row * pitch + column + lane), best).to_bitmask() << lane;
+                    }
+                    column += 64;
+                }
+                place.set((start + column - 64) as i32 + found.trailing_zeros() as i32);
+            }
+            return;
+        }
+        for column in simd.steps::<T>(columns) {
+            let (mut best, places) = (simd.load(greatest, column), &places[column..]);
+            for row in 0..rows {
+                let before = best;
+                best = R::combine::<S>(best, simd.load(terms, row * pitch + column));
+                let kept = if is_first && row == 0 { 0 } else { alike(best, before).to_bitmask() };
+                let kept = S::mask32s::from_bitmask(simd, kept);
+                let found = kept.select(simd.load(places, 0), simd.splat((start + row) as i32));
+                simd.store_first(places, 0, simd.lanes::<T>(), found);
+            }
+            simd.store(greatest, column, best);
+        }
+    }
+    vectorized!(level, |simd| run::<_, T, R>(simd, folding))
+}

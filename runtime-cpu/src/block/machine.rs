@@ -1,0 +1,173 @@
+//! Runs a program's instructions on one thread.
+
+use std::cell::Cell;
+
+use smallvec::{SmallVec, smallvec};
+use tensel_core::scalar::Scalar;
+
+use super::access::{Offsets, Plane, Region};
+use super::fold::Folding;
+use super::ops::Block;
+use super::program::{Action, Direction, Instruction, Program};
+use super::search::search;
+use super::tile::{Area, Shape};
+use crate::launch::Launch;
+use crate::memory::{self, LINE, Scratch, cast};
+use crate::simd::*;
+
+/// An index for each loop.
+pub type Point = SmallVec<[usize; 12]>;
+
+pub struct Machine<'a> {
+    program: &'a Program,
+    launch: &'a Launch<'a>,
+    memory: Block<'a>,
+    /// Where each value is now: at its home, or in an operand.
+    pub blocks: &'a mut [Block<'a>],
+    /// The tile's first point.
+    pub point: Point,
+    pub areas: [Area; 4],
+    whole_areas: [Area; 4],
+    /// For an argmax: the index of its loop, and whether this is the first tile along it.
+    pub fold_start: (usize, bool),
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(program: &'a Program, loops: usize, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Self {
+        let memory = scratch.take(program.bytes);
+        let blocks = scratch.references(program.homes.len(), memory);
+        blocks.iter_mut().zip(&program.homes).for_each(|(block, &home)| *block = &memory[home..]);
+        let areas = program.tile.whole_areas();
+        Self {
+            program,
+            launch,
+            memory,
+            blocks,
+            point: smallvec![0; loops],
+            areas,
+            whole_areas: areas,
+            fold_start: (0, true),
+        }
+    }
+
+    /// Runs the instructions that depend on a loop in the set `moved`.
+    pub fn run(&mut self, instructions: &[Instruction], moved: u64) {
+        for instruction in instructions {
+            if instruction.loops & moved != 0 {
+                self.execute(instruction);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn execute(&mut self, instruction: &Instruction) {
+        let &Instruction { shape, size, values, .. } = instruction;
+        let (level, area) = (self.launch.level, self.areas[shape.index()]);
+        let blocks = [0, 1, 2, 3].map(|index| self.blocks[values[index]]);
+        let [result, first, second, third] = blocks;
+        match &instruction.action {
+            Action::Apply(apply) => apply(level, area.span(), &blocks),
+            Action::Constant(value) => set(result, *value),
+            Action::Param(param) => set(result, self.launch.params[*param]),
+            Action::Index(index) => count(level, cast(result), index.at(&self.point), area),
+            Action::Expand(from) => self.expand(result, first, *from, instruction),
+            Action::Copy => memory::copy(&result[..area.span() * size], &first[..area.span() * size]),
+            Action::Load { place, offsets, may_borrow } => {
+                let mut region = place.region(self.launch.operand(place.operand), &self.point, area);
+                add_offsets(&mut region, first, *offsets, shape);
+                let home = &self.memory[self.program.homes[values[0]]..];
+                self.blocks[values[0]] = region.as_block(size).filter(|_| *may_borrow).unwrap_or_else(|| {
+                    region.load(level, size, home, second);
+                    home
+                });
+            }
+            Action::Search { operand, len } => {
+                let sorted = &self.launch.operand(*operand)[..*len];
+                for start in (0..area.rows).map(|row| row * area.pitch) {
+                    let [places, args @ ..] = blocks.map(|block| &cast(block)[start..][..area.columns]);
+                    search(sorted, places, args);
+                }
+            }
+            Action::Aim(place) => {
+                let region = place.region(self.launch.operand(place.operand), &self.point, area);
+                let is_whole_vectors =
+                    area.span() == area.rows * area.columns && (area.span() * size).is_multiple_of(LINE);
+                let home = &self.memory[self.program.homes[values[0]]..];
+                self.blocks[values[0]] = region.as_block(size).filter(|_| is_whole_vectors).unwrap_or(home);
+            }
+            Action::Store { place, offsets, is_conditional } => {
+                let mut region = place.region(self.launch.operand(place.operand), &self.point, area);
+                add_offsets(&mut region, first, *offsets, shape);
+                if region.as_block(size).is_none_or(|to| to.as_ptr() != second.as_ptr()) {
+                    region.store(level, size, second, is_conditional.then_some(third));
+                }
+            }
+            Action::Trap(code) => {
+                let row = |row: usize| {
+                    first[row * area.pitch..][..area.columns].iter().fold(0, |any, x| any | x.get())
+                };
+                if (0..area.rows).any(|index| row(index) != 0) {
+                    self.launch.raise(*code);
+                }
+            }
+            &Action::Fold { folder, identity, direction } => {
+                let flat = Area { rows: 1, columns: area.span(), pitch: area.span() };
+                let (start, is_first) = self.fold_start;
+                let folding = Folding {
+                    terms: first,
+                    area: if let Direction::Neither | Direction::Both = direction { flat } else { area },
+                    along_rows: matches!(direction, Direction::AlongRows | Direction::Both),
+                    accumulators: result,
+                    identity,
+                    places: cast(second),
+                    start,
+                    is_first,
+                };
+                folder(level, &folding);
+            }
+        }
+    }
+
+    /// The new sides are filled whole, since the result is kept while the tile moves along them.
+    fn expand(&self, to: Block, block: Block, from: Shape, instruction: &Instruction) {
+        let index = instruction.shape.index();
+        let (now, whole) = (self.areas[index], self.whole_areas[index]);
+        let region = match from {
+            Shape { rows: true, .. } => Region::repeating(block, 1, 0, Area { rows: now.rows, ..whole }),
+            Shape { columns: true, .. } => {
+                Region::repeating(block, 0, 1, Area { columns: now.columns, ..whole })
+            }
+            _ => Region::repeating(block, 0, 0, Area { rows: 1, columns: whole.span(), ..whole }),
+        };
+        region.load(self.launch.level, instruction.size, to, to);
+    }
+}
+
+fn set(block: Block, value: Scalar) {
+    memory::write(block, 0, value.bits().to_le_bytes());
+}
+
+#[inline(always)]
+fn add_offsets<'a>(region: &mut Region<'a>, offsets: Block<'a>, of_shape: Option<Shape>, shape: Shape) {
+    match of_shape {
+        None => {}
+        Some(Shape { rows: false, columns: false }) => {
+            region.address.origin += i64::from(cast::<u8, i32>(offsets)[0].get())
+        }
+        Some(own) if own == shape => region.offsets = Offsets::PerElement(cast(offsets)),
+        Some(_) => region.offsets = Offsets::PerRow(cast(offsets)),
+    }
+}
+
+fn count(level: Level, block: &[Cell<i32>], index: Plane, area: Area) {
+    const LANES: [i32; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+    vectorized!(level, |simd| {
+        let ramp = simd.load(&LANES[..], 0) * index.column_step as i32;
+        for row in 0..area.rows {
+            for column in simd.steps::<i32>(area.columns) {
+                let first = index.row(row) + column as i64 * index.column_step;
+                simd.store(block, row * area.pitch + column, ramp + first as i32);
+            }
+        }
+    })
+}

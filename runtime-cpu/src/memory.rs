@@ -1,0 +1,186 @@
+//! Buffers and scratch memory, seen as slices of cells.
+//!
+//! Cells let a kernel update an operand in place and let threads write interleaved parts of one result,
+//! while every access stays bounds-checked. What they cannot check is the rule that makes sharing them
+//! between threads sound: *within one run of a team, no task uses an element that another task writes*.
+//! Descriptors promise that of their points, and each method divides whole points among its tasks.
+
+use std::cell::{Cell, OnceCell};
+use std::ptr::NonNull;
+use std::slice;
+
+use bytemuck::Pod;
+use tensel_core::{Result, error};
+
+/// The size of a cache line and of the widest vector. All memory here is aligned to it.
+pub const LINE: usize = 64;
+
+/// The bytes that follow every buffer and every piece of scratch, so that a ragged end can be read as
+/// whole vectors. Scratch may be written that way too.
+pub const SLACK: usize = 4 * LINE;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Memory for one tensor.
+pub struct Buffer {
+    allocation: NonNull<[u8]>,
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the buffer owns its allocation.
+unsafe impl Send for Buffer {}
+// SAFETY: a `Backend` is never asked to write a buffer that another one is using, and the threads of one
+// backend keep the rule at the top of this module.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub(crate) fn zeroed(len: usize) -> Result<Self> {
+        let alignment = if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { LINE };
+        let padded = len.saturating_add(SLACK + alignment) / alignment * alignment;
+        let bytes = bytemuck::try_zeroed_slice_box::<u8>(padded.saturating_add(alignment))
+            .map_err(|()| error!(Limit, "out of memory: cannot allocate {len} bytes"))?;
+        let allocation = NonNull::from(Box::leak(bytes));
+        let first = allocation.cast::<u8>();
+        // SAFETY: the allocation has `alignment` bytes to spare.
+        let start = unsafe { first.add(first.addr().get().wrapping_neg() % alignment) };
+        #[cfg(target_os = "linux")]
+        if alignment == HUGE_PAGE {
+            // SAFETY: the range is ours, and this advice leaves its contents alone.
+            unsafe { libc::madvise(start.as_ptr().cast(), padded, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { allocation, start, len })
+    }
+
+    /// Zeros for `len` elements.
+    pub(crate) fn of<T>(len: usize) -> Result<Self> {
+        Self::zeroed(len.saturating_mul(size_of::<T>()))
+    }
+
+    /// The elements, and the slack after them.
+    #[inline(always)]
+    pub(crate) fn cells<T: Pod>(&self) -> &[Cell<T>] {
+        // SAFETY: these bytes are allocated and initialized, and a cell of a byte is a byte.
+        cast::<u8, T>(unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.len + SLACK) })
+    }
+
+    /// Only for a caller that keeps kernels off the buffer while it holds the bytes.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: these bytes are allocated and initialized, and nothing writes them meanwhile.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the box that `zeroed` leaked.
+        drop(unsafe { Box::from_raw(self.allocation.as_ptr()) });
+    }
+}
+
+/// The same memory as elements of another type, for which it must be aligned.
+#[inline(always)]
+pub fn cast<A: Pod, B: Pod>(cells: &[Cell<A>]) -> &[Cell<B>] {
+    let start = cells.as_ptr().cast::<Cell<B>>();
+    assert!(align_of::<B>() <= align_of::<A>() || start.is_aligned());
+    // SAFETY: the new slice is aligned, covers no more bytes, and any bits are valid in both types.
+    unsafe { slice::from_raw_parts(start, size_of_val(cells) / size_of::<B>()) }
+}
+
+/// Copies between slices of one length.
+#[inline(always)]
+pub fn copy<T: Pod>(to: &[Cell<T>], from: &(impl Elements<T> + ?Sized)) {
+    let (start, len) = from.raw();
+    assert!(len == to.len());
+    // SAFETY: both ranges are valid, and cells may be written through a shared reference.
+    unsafe { start.copy_to(to.as_ptr().cast_mut().cast(), len) }
+}
+
+/// A slice of plain elements or of cells.
+pub trait Elements<T: Pod> {
+    /// Where the elements start, and how many there are.
+    fn raw(&self) -> (*const T, usize);
+
+    /// Where `count` elements start at `at`, having checked with one comparison that they are inside.
+    #[inline(always)]
+    fn checked(&self, at: usize, count: usize) -> *const T {
+        let (start, len) = self.raw();
+        assert!(at < (len + 1).saturating_sub(count), "a kernel reached outside its buffer");
+        start.wrapping_add(at)
+    }
+
+    /// The elements from `at` on, as one wider value.
+    #[inline(always)]
+    fn read<W: Pod>(&self, at: usize) -> W {
+        // SAFETY: the bytes are inside the slice, and any bits are a `W`.
+        unsafe { self.checked(at, size_of::<W>().div_ceil(size_of::<T>())).cast::<W>().read_unaligned() }
+    }
+}
+
+impl<T: Pod> Elements<T> for [T] {
+    #[inline(always)]
+    fn raw(&self) -> (*const T, usize) {
+        (self.as_ptr(), self.len())
+    }
+}
+
+impl<T: Pod> Elements<T> for [Cell<T>] {
+    #[inline(always)]
+    fn raw(&self) -> (*const T, usize) {
+        (self.as_ptr().cast(), self.len())
+    }
+}
+
+/// Overwrites the elements from `at` on with one wider value.
+#[inline(always)]
+pub fn write<T: Pod, W: Pod>(cells: &[Cell<T>], at: usize, value: W) {
+    let place = cells.checked(at, size_of::<W>().div_ceil(size_of::<T>()));
+    // SAFETY: the bytes are inside the slice, cells may be written, and any bits are a `T`.
+    unsafe { place.cast_mut().cast::<W>().write_unaligned(value) }
+}
+
+/// A thread's working memory for one kernel. It grows to what the largest kernel needs, then stays.
+#[derive(Default)]
+pub struct Scratch {
+    memory: OnceCell<Buffer>,
+    used: Cell<usize>,
+    overflow: OnceCell<Box<Scratch>>,
+}
+
+impl Scratch {
+    const FIRST_SIZE: usize = 256 << 10;
+
+    /// At least `len` elements with unspecified values, and slack after them.
+    pub fn take<T: Pod>(&self, len: usize) -> &[Cell<T>] {
+        cast(self.take_bytes(len * size_of::<T>() + SLACK))
+    }
+
+    /// A table of `len` slices, each `value` at first.
+    #[expect(clippy::mut_from_ref, reason = "each call gets memory of its own")]
+    pub fn references<'a, T>(&'a self, len: usize, value: &'a [T]) -> &'a mut [&'a [T]] {
+        let start = self.take_bytes(len * size_of::<&[T]>()).as_ptr().cast_mut().cast::<&[T]>();
+        // SAFETY: the memory is aligned, large enough, handed out once, and initialized before use.
+        unsafe {
+            (0..len).for_each(|index| start.add(index).write(value));
+            slice::from_raw_parts_mut(start, len)
+        }
+    }
+
+    fn take_bytes(&self, len: usize) -> &[Cell<u8>] {
+        let (start, len) = (self.used.get(), len.next_multiple_of(LINE));
+        self.used.set(start + len);
+        let allocate = || Buffer::zeroed((start + len).max(Self::FIRST_SIZE)).expect("scratch is small");
+        let memory = self.memory.get_or_init(allocate).cells();
+        memory
+            .get(start..start + len)
+            .unwrap_or_else(|| self.overflow.get_or_init(Box::default).take_bytes(len))
+    }
+
+    /// Takes back all that was handed out. If that did not fit in one piece, it will next time.
+    pub fn reset(&mut self) {
+        let used = self.used.take();
+        if self.overflow.take().is_some() {
+            self.memory = Buffer::zeroed(used + used / 2).map_or_else(|_| OnceCell::new(), OnceCell::from);
+        }
+    }
+}

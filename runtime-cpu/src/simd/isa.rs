@@ -1,0 +1,89 @@
+//! The operations that `fearless_simd` lacks. Each has a portable form here, which an instruction set
+//! replaces where it has a better one.
+
+use std::cell::Cell;
+
+use fearless_simd::prelude::*;
+use half::f16;
+
+use crate::memory::{self, Elements};
+
+/// An instruction set that kernels are compiled for.
+pub trait Isa: Simd {
+    const NAME: &'static str;
+
+    /// Stores as many leading bytes as `to` holds, which is fewer than a vector's.
+    #[inline(always)]
+    fn store_bytes(self, to: &[Cell<u8>], bytes: Self::u8s) {
+        let (from, len) = (bytes.as_slice(), to.len());
+        // Two overlapping moves cover any length up to twice their size.
+        macro_rules! both_ends {
+            ($size:literal) => {{
+                memory::write(to, 0, from.read::<[u8; $size]>(0));
+                memory::write(to, len - $size, from.read::<[u8; $size]>(len - $size));
+            }};
+        }
+        match len {
+            16.. => both_ends!(16),
+            8.. => both_ends!(8),
+            4.. => both_ends!(4),
+            2.. => both_ends!(2),
+            1 => to[0].set(from[0]),
+            0 => {}
+        }
+    }
+
+    /// Loads and widens 16-bit floats.
+    #[inline(always)]
+    fn load_f16(self, from: &[Cell<u16>], at: usize) -> Self::f32s {
+        let from = &from[at..][..Self::f32s::LEN];
+        Self::f32s::from_fn(self, |lane| f16::from_bits(from[lane].get()).to_f32())
+    }
+
+    /// Rounds to 16-bit floats, which fill the first half of the result.
+    #[inline(always)]
+    fn round_to_f16(self, x: Self::f32s) -> Self::u16s {
+        Self::u16s::from_fn(self, |lane| x.as_slice().get(lane).map_or(0, |&x| f16::from_f32(x).to_bits()))
+    }
+
+    /// `x * 2^n` for whole `n` of magnitude below 250.
+    #[inline(always)]
+    fn scale(self, x: Self::f32s, n: Self::f32s) -> Self::f32s {
+        // Two factors reach the subnormals and infinity, which one exponent field cannot.
+        let n: Self::i32s = n.to_int();
+        let half = n >> 1;
+        x * ((half + 127) << 23).bitcast::<Self::f32s>() * ((n - half + 127) << 23).bitcast::<Self::f32s>()
+    }
+
+    /// The greater of two, and `x` if that is NaN. `bound` is not.
+    #[inline(always)]
+    fn at_least(self, x: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        x.simd_lt(bound).select(bound, x)
+    }
+
+    /// The lesser of two, and `x` if that is NaN. `bound` is not.
+    #[inline(always)]
+    fn at_most(self, x: Self::f32s, bound: Self::f32s) -> Self::f32s {
+        x.simd_gt(bound).select(bound, x)
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Isa for fearless_simd::Neon {
+    const NAME: &'static str = "NEON";
+}
+
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+impl Isa for fearless_simd::WasmSimd128 {
+    const NAME: &'static str = "SIMD128";
+}
+
+#[cfg(not(any(
+    target_arch = "x86",
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_feature = "simd128"
+)))]
+impl Isa for fearless_simd::Fallback {
+    const NAME: &'static str = "scalar";
+}

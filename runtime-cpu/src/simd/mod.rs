@@ -1,0 +1,227 @@
+//! The choice of instruction set, and vectors of its native width.
+//!
+//! A kernel is an `#[inline(always)]` function over [`Isa`]. [`vectorized!`] compiles it for each level
+//! and picks one as it runs. Closures inside a kernel need that attribute too, or they lose the level.
+
+mod isa;
+pub mod math;
+pub mod reducer;
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+mod x86;
+
+use std::cell::Cell;
+use std::fmt;
+
+use bytemuck::Pod;
+use fearless_simd::SimdElement;
+pub use fearless_simd::prelude::*;
+pub use isa::Isa;
+
+use crate::memory::Elements;
+
+/// An instruction set that this machine has.
+#[derive(Clone, Copy, Debug)]
+pub struct Level(pub(crate) fearless_simd::Level);
+
+impl Level {
+    /// The widest one.
+    pub fn best() -> Self {
+        Self(fearless_simd::Level::new())
+    }
+
+    /// All that kernels are compiled for, widest first.
+    pub fn available() -> Vec<Self> {
+        let mut levels = vec![Self::best()];
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        levels.extend(levels[0].0.as_avx2().map(|simd| Self(simd.level())));
+        levels.push(Self(fearless_simd::Level::baseline()));
+        levels.dedup_by_key(|level| level.to_string());
+        levels
+    }
+
+    /// The available level that displays as `name`, ignoring case and hyphens.
+    pub fn named(name: &str) -> Option<Self> {
+        let plain = |name: &str| name.replace('-', "").to_lowercase();
+        Self::available().into_iter().find(|level| plain(&level.to_string()) == plain(name))
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn name<S: Isa>(_: S) -> &'static str {
+            S::NAME
+        }
+        f.write_str(vectorized!(*self, |simd| name(simd)))
+    }
+}
+
+/// Evaluates the body with the instructions of a [`Level`], and its token.
+macro_rules! vectorized {
+    ($level:expr, |$simd:pat_param| $body:expr) => {{
+        macro_rules! with {
+            ($token:expr) => {{
+                let token = $token;
+                ::fearless_simd::Simd::vectorize(
+                    token,
+                    #[inline(always)]
+                    move || {
+                        let $simd = token;
+                        $body
+                    },
+                )
+            }};
+        }
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        match $level.0 {
+            ::fearless_simd::Level::Avx512(simd) => with!(simd),
+            ::fearless_simd::Level::Avx2(simd) => with!(simd),
+            _ => with!($crate::simd::baseline()),
+        }
+        #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+        {
+            let _ = $level;
+            with!($crate::simd::baseline())
+        }
+    }};
+}
+pub(crate) use vectorized;
+
+/// The instruction set that every machine of this architecture has.
+#[inline(always)]
+pub fn baseline() -> impl Isa {
+    let level = fearless_simd::Level::baseline();
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    let token = level.as_sse2();
+    #[cfg(target_arch = "aarch64")]
+    let token = level.as_neon();
+    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+    let token = level.as_wasm_simd128();
+    #[cfg(not(any(
+        target_arch = "x86",
+        target_arch = "x86_64",
+        target_arch = "aarch64",
+        target_feature = "simd128"
+    )))]
+    let token = level.is_fallback().then(fearless_simd::Fallback::new);
+    token.expect("the target has its baseline")
+}
+
+/// A number that vectors are made of.
+pub trait Lane: Pod + SimdElement {
+    type Vector<S: Isa>: SimdBase<S, Element = Self, ByteVector = S::u8s>;
+}
+
+macro_rules! lanes {
+    ($($lane:ty => $vector:ident),*) => {$(
+        impl Lane for $lane {
+            type Vector<S: Isa> = S::$vector;
+        }
+    )*};
+}
+lanes!(u8 => u8s, i8 => i8s, u16 => u16s, i16 => i16s, u32 => u32s, i32 => i32s, u64 => u64s, i64 => i64s);
+lanes!(f32 => f32s, f64 => f64s);
+
+/// The native vector of `T`.
+pub type Vector<S, T> = <T as Lane>::Vector<S>;
+
+/// Calls `$body` with `$lane` as the unsigned integer of `$size` bytes.
+macro_rules! with_size {
+    ($size:expr, |$lane:ident| $body:expr) => {
+        match $size {
+            1 => {
+                type $lane = u8;
+                $body
+            }
+            2 => {
+                type $lane = u16;
+                $body
+            }
+            4 => {
+                type $lane = u32;
+                $body
+            }
+            _ => {
+                type $lane = u64;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_size;
+
+/// Vector access to slices, checked against their bounds.
+pub trait Vectors: Isa {
+    /// How many `T` a vector holds.
+    #[inline(always)]
+    fn lanes<T: Lane>(self) -> usize {
+        Vector::<Self, T>::LEN
+    }
+
+    #[inline(always)]
+    fn splat<T: Lane>(self, value: T) -> Vector<Self, T> {
+        SimdBase::splat(self, value)
+    }
+
+    #[inline(always)]
+    fn load<T: Lane>(self, from: &(impl Elements<T> + ?Sized), at: usize) -> Vector<Self, T> {
+        // SAFETY: the elements are inside the slice, and a vector has the layout of its array.
+        unsafe { from.checked(at, self.lanes::<T>()).cast::<Vector<Self, T>>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn store<T: Lane>(self, to: &[Cell<T>], at: usize, vector: Vector<Self, T>) {
+        // SAFETY: as in `load`, and cells may be written through a shared reference.
+        unsafe {
+            to.checked(at, self.lanes::<T>()).cast_mut().cast::<Vector<Self, T>>().write_unaligned(vector)
+        }
+    }
+
+    /// Stores the first `count` lanes, or all if there are no more.
+    #[inline(always)]
+    fn store_first<T: Lane>(self, to: &[Cell<T>], at: usize, count: usize, vector: Vector<Self, T>) {
+        match count >= self.lanes::<T>() {
+            true => self.store(to, at, vector),
+            false => self.store_bytes(crate::memory::cast(&to[at..][..count]), vector.to_bytes()),
+        }
+    }
+
+    /// Copies `count` elements. It reads whole vectors, but writes no more than it should.
+    #[inline(always)]
+    fn copy<T: Lane>(self, to: &[Cell<T>], to_at: usize, from: &[Cell<T>], from_at: usize, count: usize) {
+        for lane in self.steps::<T>(count) {
+            self.store_first(to, to_at + lane, count - lane, self.load(from, from_at + lane));
+        }
+    }
+
+    /// Where each vector of `count` elements starts.
+    #[inline(always)]
+    fn steps<T: Lane>(self, count: usize) -> Steps {
+        Steps { next: 0, end: count, step: self.lanes::<T>() }
+    }
+
+    /// Which lanes are among the first `count`.
+    #[inline(always)]
+    fn first<T: Lane>(self, count: usize) -> <Vector<Self, T> as SimdBase<Self>>::Mask {
+        SimdMask::from_bitmask(self, if count >= 64 { u64::MAX } else { (1 << count) - 1 })
+    }
+}
+
+impl<S: Isa> Vectors for S {}
+
+/// `(next..end).step_by(step)`, in a form that compiles to a plain loop.
+pub struct Steps {
+    next: usize,
+    end: usize,
+    step: usize,
+}
+
+impl Iterator for Steps {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let current = self.next;
+        self.next += self.step;
+        (current < self.end).then_some(current)
+    }
+}

@@ -1,0 +1,106 @@
+//! The operations that a fold may regroup, as types, so that a kernel is compiled for each.
+
+use super::*;
+
+/// An associative and commutative operation on vectors of `T`.
+pub trait Reducer<T: Lane> {
+    fn combine<S: Isa>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T>;
+
+    /// All lanes combined, in every lane.
+    #[inline(always)]
+    fn across<S: Isa>(mut v: Vector<S, T>) -> Vector<S, T> {
+        macro_rules! rotations {
+            ($($lanes:literal),*) => {$(
+                if $lanes < Vector::<S, T>::LEN {
+                    v = Self::combine::<S>(v, v.slide::<$lanes>(v));
+                }
+            )*};
+        }
+        rotations!(8, 4, 2, 1);
+        const { assert!(size_of::<T>() >= 4, "four rotations cover 16 lanes") };
+        v
+    }
+}
+
+macro_rules! reducers {
+    ($($(#[$doc:meta])* $name:ident { $($($lane:ty),+: |$a:ident, $b:ident| $body:expr;)+ })*) => {$(
+        $(#[$doc])*
+        pub struct $name;
+        $(reducers!(@impl $name, [$($lane),+], $a, $b, $body);)+
+    )*};
+    (@impl $name:ident, [$($lane:ty),+], $a:ident, $b:ident, $body:expr) => {$(
+        impl Reducer<$lane> for $name {
+            #[inline(always)]
+            fn combine<S: Isa>($a: Vector<S, $lane>, $b: Vector<S, $lane>) -> Vector<S, $lane> {
+                $body
+            }
+        }
+    )+};
+}
+
+reducers! {
+    Sum { i16, i32, i64, f32, f64: |a, b| a + b; }
+    Product { i32, i64, f32, f64: |a, b| a * b; }
+    /// NaN if either is.
+    Greatest {
+        i8, i16, i32, i64, u32, u64: |a, b| a.max(b);
+        f32: |a, b| b.is_nan().select(b, a.token().at_least(a, b));
+        f64: |a, b| (a.simd_lt(b) | b.is_nan()).select(b, a);
+    }
+    /// NaN if either is.
+    Least {
+        i32, i64, u32, u64: |a, b| a.min(b);
+        f32: |a, b| b.is_nan().select(b, a.token().at_most(a, b));
+        f64: |a, b| (a.simd_gt(b) | b.is_nan()).select(b, a);
+    }
+    /// NaN only if both are.
+    GreatestNumber { f32, f64: |a, b| a.max_precise(b); }
+    /// NaN only if both are.
+    LeastNumber { f32, f64: |a, b| a.min_precise(b); }
+    All { i32, i64: |a, b| a & b; }
+    Any { i32, i64: |a, b| a | b; }
+    Parity { i32, i64: |a, b| a ^ b; }
+}
+
+/// Evaluates `$pick::<T, R>` for the reducer of a [`BinaryOp`](tensel_core::scalar::BinaryOp) on a type of
+/// 32 or 64 bits.
+macro_rules! with_reducer {
+    ($op:expr, $ty:expr, $pick:ident) => {{
+        use tensel_core::scalar::{BinaryOp as B, ScalarType as T};
+        use $crate::simd::reducer::*;
+        macro_rules! floats {
+            ($float:ty) => {
+                match $op {
+                    B::Add => $pick::<$float, Sum>,
+                    B::Mul => $pick::<$float, Product>,
+                    B::Max => $pick::<$float, Greatest>,
+                    B::Min => $pick::<$float, Least>,
+                    B::MaxNumber => $pick::<$float, GreatestNumber>,
+                    _ => $pick::<$float, LeastNumber>,
+                }
+            };
+        }
+        macro_rules! integers {
+            ($signed:ty, $unsigned:ty) => {
+                match $op {
+                    B::Add => $pick::<$signed, Sum>,
+                    B::Mul => $pick::<$signed, Product>,
+                    B::Max | B::MaxNumber => $pick::<$signed, Greatest>,
+                    B::Min | B::MinNumber => $pick::<$signed, Least>,
+                    B::MaxUnsigned => $pick::<$unsigned, Greatest>,
+                    B::MinUnsigned => $pick::<$unsigned, Least>,
+                    B::And => $pick::<$signed, All>,
+                    B::Or => $pick::<$signed, Any>,
+                    _ => $pick::<$signed, Parity>,
+                }
+            };
+        }
+        match $ty {
+            T::F32 => floats!(f32),
+            T::F64 => floats!(f64),
+            T::I32 => integers!(i32, u32),
+            _ => integers!(i64, u64),
+        }
+    }};
+}
+pub(crate) use with_reducer;

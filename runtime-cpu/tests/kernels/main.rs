@@ -1,0 +1,5 @@
+//! Compares the runtime with the reference evaluator on seeded random kernels, at every SIMD level.
+
+mod general;
+mod operations;
+mod support;
