@@ -1,1 +1,21 @@
-//! Runs tensel's kernel descriptors on wgpu.
+//! Runs kernel descriptors on any device that wgpu reaches.
+//!
+//! A [`Gpu`] is one ordered stream of work. It keeps its launches as a list, and `submit` records the
+//! whole list into one command buffer. Every call into wgpu runs inside an error scope, so a failure comes
+//! back as an error and never reaches the device's own handler.
+
+mod adapter;
+mod batch;
+mod buffer;
+mod device;
+mod pipeline;
+mod prepared;
+mod stream;
+mod transfer;
+
+pub use adapter::{AdapterDescription, Profile, adapters};
+pub use buffer::Buffer;
+pub use prepared::Prepared;
+pub use stream::Gpu;
+pub use tensel_codegen_wgsl::{AdapterClass, Target};
+pub use wgpu;

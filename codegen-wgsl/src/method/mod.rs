@@ -1,0 +1,47 @@
+//! The ways of sharing a kernel's points among invocations.
+
+mod contraction;
+mod grid;
+mod scan;
+mod schedule;
+mod segmented;
+mod transposition;
+
+pub(crate) use contraction::Contracting;
+pub(crate) use grid::Grid;
+pub(crate) use scan::{scan, sort};
+pub(crate) use segmented::MergePath;
+use tensel_core::Result;
+use tensel_core::kernel::{Access, Nest};
+pub(crate) use transposition::Transposition;
+
+use crate::planner::Planner;
+
+/// A way to run one nest, with its sizes chosen.
+pub(crate) trait Method {
+    /// A bound on the loop trips of one invocation.
+    fn trips(&self) -> usize;
+
+    /// Into how many parts the inner points should be split to keep the device busy.
+    fn parts(&self) -> usize {
+        1
+    }
+
+    /// Adds the dispatches.
+    fn write(&self, planner: &mut Planner, nest: &Nest) -> Result<()>;
+}
+
+/// Every store of a nest, then every load.
+pub(crate) fn accesses(nest: &Nest) -> impl Iterator<Item = &Access> {
+    let loads = nest.body.iter().filter_map(|(id, _)| nest.as_load(id));
+    nest.stores.iter().map(|store| &store.access).chain(loads)
+}
+
+/// The greatest divisor of `extent` that also divides `power_of_two`.
+fn common_factor(extent: usize, power_of_two: usize) -> usize {
+    1 << (extent | power_of_two).trailing_zeros()
+}
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}

@@ -1,0 +1,95 @@
+//! Prefix sums, and the radix sort that is built on them.
+//!
+//! Some GPUs never let a workgroup wait for another, so a scan totals its blocks, scans the totals and
+//! then goes through the blocks again.
+
+use tensel_core::Result;
+use tensel_core::scalar::ScalarType::I32;
+
+use crate::planner::Planner;
+use crate::shader::Shader;
+
+/// The elements that an invocation scans, and the keys that it sorts.
+const VALUES_EACH: usize = 16;
+const KEYS_EACH: usize = 8;
+const DIGIT_BITS: u32 = 4;
+
+/// Fills operand `sums` with the sums of ever more of operand `values`, from none to all.
+pub(crate) fn scan(planner: &mut Planner, values: usize, sums: usize) -> Result<()> {
+    let (count, size) = (planner.kernel.operands[values].len, planner.target.workgroup_size());
+    let blocks = (count + 1).div_ceil(size * VALUES_EACH);
+    let load = |shader: &mut Shader| {
+        shader.define("count", count);
+        shader.expose_load("values", values, 4);
+        shader.expand(include_str!("scan_load.wgsl"), |_, _| ());
+    };
+    let mut starts = None;
+    if blocks > 1 {
+        let totals = planner.scratch(I32, blocks);
+        planner.dispatch("scan_totals", [blocks, size], |shader| {
+            load(shader);
+            shader.expose_store("totals", totals, 1);
+            shader.only_if(Some("local == 0u"), |shader| {
+                shader.line("totals_store1(group, sum_of(rows.total));")
+            });
+        })?;
+        let scanned = *starts.insert(planner.scratch(I32, blocks + 1));
+        scan(planner, totals, scanned)?;
+    }
+    planner.dispatch("scan", [blocks, size], |shader| {
+        load(shader);
+        shader.expose_store("sums", sums, 4);
+        shader.expand(include_str!("scan_store.wgsl"), |shader, _| {
+            let_loaded_or(shader, "block_start", starts, "group", "0u");
+        });
+    })
+}
+
+/// Sorts by one digit after another, from the lowest, between the results and a pair of scratch buffers.
+pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
+    let (count, size) = (planner.kernel.operands[0].len, planner.target.workgroup_size());
+    let blocks = count.div_ceil(size * KEYS_EACH);
+    let digits = (bound.max(2) - 1).ilog2() / DIGIT_BITS + 1;
+    let [counts, starts] = [0, 1].map(|extra| planner.scratch(I32, (blocks << DIGIT_BITS) + extra));
+    let pairs = [[1, 2], if digits > 1 { [0, 1].map(|_| planner.scratch(I32, count)) } else { [1, 2] }];
+    let (mut keys, mut origins) = (0, None);
+    for digit in 0..digits {
+        let [sorted, moved] = pairs[(digits - 1 - digit) as usize % 2];
+        let define = |shader: &mut Shader| {
+            shader.constant("KEYS_EACH", KEYS_EACH);
+            for (name, value) in
+                [("count", count), ("block_count", blocks), ("shift", (digit * DIGIT_BITS) as usize)]
+            {
+                shader.pass(name, value);
+            }
+            shader.expose_load("keys", keys, 1);
+        };
+        planner.dispatch("sort_count", [blocks, size], |shader| {
+            define(shader);
+            shader.expose_store("counts", counts, 1);
+            shader.declare("var<workgroup> histogram: array<atomic<u32>, 16>;".into());
+            shader.expand(include_str!("sort_count.wgsl"), |_, _| ());
+        })?;
+        scan(planner, counts, starts)?;
+        planner.dispatch("sort_move", [blocks, size], |shader| {
+            define(shader);
+            shader.expose_load("starts", starts, 1);
+            shader.expose_store("sorted", sorted, 1);
+            shader.expose_store("moved", moved, 1);
+            shader.expand(include_str!("sort_move.wgsl"), |shader, _| {
+                let_loaded_or(shader, "origin", origins, "at", "at")
+            });
+        })?;
+        (keys, origins) = (sorted, Some(moved));
+    }
+    Ok(())
+}
+
+/// Defines `name` as element `at` of an operand, or as `otherwise` if there is none.
+fn let_loaded_or(shader: &mut Shader, name: &str, operand: Option<usize>, at: &str, otherwise: &str) {
+    let value = operand.map_or(otherwise.into(), |operand| {
+        shader.expose_load(&format!("{name}s"), operand, 1);
+        format!("{name}s_load1({at})")
+    });
+    shader.line(format_args!("let {name} = {value};"));
+}

@@ -1,0 +1,285 @@
+//! Fits the operands that a shader touches into the device's storage bindings.
+//!
+//! The rest of the shader reaches memory only through accessor functions such as `operand0_load4(at)`, which
+//! are written last. So no method needs to know that an operand too large for one binding is shown in
+//! pages, or that operands too many to bind are copied into a shared arena.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use tensel_core::kernel::Kernel;
+use tensel_core::{Result, ensure};
+
+use super::uniforms::Uniforms;
+use super::{vector, words_type};
+use crate::{BUFFER_PADDING, Target};
+
+/// The coarsest alignment that a device may ask of a binding's offset.
+const BINDING_ALIGNMENT: usize = 256;
+
+/// What a shader does with one operand.
+#[derive(Default)]
+struct Use {
+    name: String,
+    /// The padded size of the operand.
+    size: usize,
+    touched: Option<Range<usize>>,
+    /// The widths of its loads and of its stores, in words.
+    loads: BTreeSet<usize>,
+    stores: BTreeSet<usize>,
+    /// Whether it stores to parts of words, which takes atomics.
+    stores_bits: bool,
+}
+
+/// Parts of operands that are bound as one array.
+pub(crate) struct Arena {
+    /// Each operand, with its bytes. If there are several, they are copied end to end into scratch memory.
+    pub members: Vec<(usize, Range<usize>)>,
+    /// The bytes of the array that each of its bindings shows, from its start.
+    pub pages: Vec<Range<usize>>,
+    /// The operands that are stored to.
+    pub written: Vec<usize>,
+}
+
+/// A shader's storage bindings, in order.
+pub(crate) struct Layout {
+    pub arenas: Vec<Arena>,
+    /// Whether the status word comes after them.
+    pub traps: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Bindings {
+    uses: BTreeMap<usize, Use>,
+    pub traps: bool,
+}
+
+impl Arena {
+    pub fn bytes(&self) -> usize {
+        self.members.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+}
+
+impl Bindings {
+    pub fn name(&mut self, operand: usize, name: &str) {
+        self.uses.entry(operand).or_default().name = name.into();
+    }
+
+    /// Notes an access to units of `words` words, with indices in `reach` if that is known.
+    fn touch(
+        &mut self,
+        kernel: &Kernel,
+        operand: usize,
+        words: usize,
+        reach: Option<(i64, i64)>,
+    ) -> &mut Use {
+        let (described, entry) = (kernel.operands[operand], self.uses.entry(operand).or_default());
+        if entry.name.is_empty() {
+            entry.name = format!("operand{operand}");
+        }
+        entry.size = (described.len * described.ty.size()).next_multiple_of(BUFFER_PADDING);
+        let byte = |unit: i64| (unit.max(0) as usize * words * 4).min(entry.size);
+        let bytes = reach.map_or(0..entry.size, |(least, greatest)| byte(least)..byte(greatest + 1));
+        let old = entry.touched.clone().unwrap_or(bytes.clone());
+        let start = old.start.min(bytes.start).min(entry.size - 1) / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
+        entry.touched = Some(start..old.end.max(bytes.end).max(start + 1).next_multiple_of(BUFFER_PADDING));
+        entry
+    }
+
+    /// The name of a function `(at)` that loads unit `at`.
+    pub fn load(
+        &mut self,
+        kernel: &Kernel,
+        operand: usize,
+        words: usize,
+        reach: Option<(i64, i64)>,
+    ) -> String {
+        let entry = self.touch(kernel, operand, words, reach);
+        entry.loads.insert(words);
+        format!("{}_load{words}", entry.name)
+    }
+
+    /// The name of a function `(at, value)` that stores unit `at`.
+    pub fn store(
+        &mut self,
+        kernel: &Kernel,
+        operand: usize,
+        words: usize,
+        reach: Option<(i64, i64)>,
+    ) -> String {
+        let entry = self.touch(kernel, operand, words, reach);
+        entry.stores.insert(words);
+        format!("{}_store{words}", entry.name)
+    }
+
+    /// The name of a function `(at, mask, bits)` that changes only the masked bits of word `at`.
+    pub fn store_bits(&mut self, kernel: &Kernel, operand: usize, reach: (i64, i64)) -> String {
+        let entry = self.touch(kernel, operand, 1, Some(reach));
+        entry.stores_bits = true;
+        format!("{}_store_bits", entry.name)
+    }
+
+    /// The declarations of the bindings and their accessors, and what to bind.
+    pub fn lay_out(&self, target: &Target, uniforms: &mut Uniforms) -> Result<(String, Layout)> {
+        let arenas = self.arenas(target)?;
+        let (mut variables, mut accessors) = (Vec::new(), Vec::new());
+        let mut declare = |name: &str, writable: bool, ty: &str| {
+            let (binding, mode) = (variables.len(), if writable { "read_write" } else { "read" });
+            variables.push(format!("@group(0) @binding({binding}) var<storage, {mode}> {name}: {ty};"));
+        };
+        for (number, arena) in arenas.iter().enumerate() {
+            let array = Array::new(number, arena, &self.uses);
+            let element = if array.atomic { "atomic<u32>".into() } else { words_type(array.words) };
+            for page in &array.pages {
+                declare(page, !arena.written.is_empty(), &format!("array<{element}>"));
+            }
+            let mut placed = 0;
+            for (operand, bytes) in &arena.members {
+                let shift = (placed as i64 - bytes.start as i64) / (array.words as i64 * 4);
+                let at = match shift {
+                    0 => "at".into(),
+                    _ => format!(
+                        "(at {} {})",
+                        if shift < 0 { '-' } else { '+' },
+                        uniforms.number(shift.unsigned_abs() as u32)
+                    ),
+                };
+                accessors.extend(array.accessors(&self.uses[operand], &at));
+                placed += bytes.len();
+            }
+        }
+        if self.traps {
+            declare("status", true, "atomic<u32>");
+        }
+        accessors.insert(0, variables.join("\n"));
+        Ok((accessors.join("\n\n"), Layout { arenas, traps: self.traps }))
+    }
+
+    /// Gives each operand its own bindings if they suffice, else lets the smallest ones share.
+    fn arenas(&self, target: &Target) -> Result<Vec<Arena>> {
+        let alone = |(&operand, entry): (&usize, &Use), whole: bool| {
+            let touched = entry.touched.clone().filter(|_| !whole || entry.size > target.binding_bytes);
+            let written = (entry.stores_bits || !entry.stores.is_empty()).then_some(operand);
+            let members = vec![(operand, touched.unwrap_or(0..entry.size))];
+            Arena { members, pages: Vec::new(), written: written.into_iter().collect() }
+        };
+        let pages = |arena: &Arena| -> Vec<Range<usize>> {
+            let bytes = arena.bytes();
+            let page = if bytes <= target.binding_bytes { bytes } else { 1 << target.binding_bytes.ilog2() };
+            (0..bytes).step_by(page).map(|start| start..bytes.min(start + page)).collect()
+        };
+        let count =
+            |arenas: &[Arena]| arenas.iter().map(|a| pages(a).len()).sum::<usize>() + usize::from(self.traps);
+
+        let mut arenas: Vec<Arena> = self.uses.iter().map(|entry| alone(entry, true)).collect();
+        if count(&arenas) > target.storage_bindings {
+            arenas = self.uses.iter().map(|entry| alone(entry, false)).collect();
+        }
+        while count(&arenas) > target.storage_bindings {
+            arenas.sort_by_key(|arena| std::cmp::Reverse(arena.bytes()));
+            let total: usize = arenas.iter().map(Arena::bytes).sum();
+            let smallest = arenas.split_off(arenas.len().saturating_sub(2));
+            ensure!(
+                smallest.len() == 2
+                    && smallest.iter().map(Arena::bytes).sum::<usize>() <= target.binding_bytes,
+                Limit,
+                "a kernel needs {total} bytes at once, but the device binds only {} buffers of {} bytes",
+                target.storage_bindings,
+                target.binding_bytes
+            );
+            let members = smallest.iter().flat_map(|arena| arena.members.clone()).collect();
+            let written = smallest.into_iter().flat_map(|arena| arena.written).collect();
+            arenas.push(Arena { members, pages: Vec::new(), written });
+        }
+        for arena in &mut arenas {
+            arena.pages = pages(arena);
+        }
+        Ok(arenas)
+    }
+}
+
+/// An [`Arena`] as the shader declares it.
+struct Array {
+    pages: Vec<String>,
+    /// The elements in a page.
+    page_len: usize,
+    /// The words in an element: as many as the narrowest access takes.
+    words: usize,
+    atomic: bool,
+}
+
+impl Array {
+    fn new(number: usize, arena: &Arena, uses: &BTreeMap<usize, Use>) -> Self {
+        let uses: Vec<&Use> = arena.members.iter().map(|(operand, _)| &uses[operand]).collect();
+        let atomic = uses.iter().any(|entry| entry.stores_bits);
+        let widths = uses.iter().flat_map(|entry| entry.loads.union(&entry.stores)).copied();
+        let words = widths.min().filter(|_| !atomic).unwrap_or(1);
+        let name = if let [only] = uses[..] { only.name.clone() } else { format!("arena{number}") };
+        let pages = match arena.pages.len() {
+            1 => vec![name],
+            count => (0..count).map(|page| format!("{name}_page{page}")).collect(),
+        };
+        Self { pages, page_len: arena.pages[0].len() / (4 * words), words, atomic }
+    }
+
+    /// Does `statement` to the element at index `at`, in whichever page that is.
+    fn with_element(&self, at: &str, statement: impl Fn(&str) -> String) -> String {
+        let [earlier @ .., last] = &self.pages[..] else { return String::new() };
+        if earlier.is_empty() {
+            return statement(&format!("{last}[{at}]"));
+        }
+        let case = |page: &str| statement(&format!("{page}[{at} % {}u]", self.page_len));
+        let cases =
+            earlier.iter().enumerate().map(|(n, page)| format!("        case {n}u: {{ {} }}\n", case(page)));
+        let cases: String = cases.collect();
+        format!("switch {at} / {}u {{\n{cases}        default: {{ {} }}\n    }}", self.page_len, case(last))
+    }
+
+    fn accessors(&self, entry: &Use, at: &str) -> Vec<String> {
+        let (name, unit) = (&entry.name, self.words);
+        let widths =
+            |used: &BTreeSet<usize>| -> BTreeSet<usize> { used.iter().flat_map(|&w| [w, unit]).collect() };
+        let parts = |words: usize| {
+            (0..words / unit).map(move |part| (part, format!("at * {}u + {part}u", words / unit)))
+        };
+        let mut functions = Vec::new();
+        for words in widths(&entry.loads) {
+            let body = match (words == unit, self.atomic) {
+                (true, true) => self.with_element(at, |element| format!("return atomicLoad(&{element});")),
+                (true, false) => self.with_element(at, |element| format!("return {element};")),
+                (false, _) => {
+                    let loads: Vec<String> =
+                        parts(words).map(|(_, at)| format!("{name}_load{unit}({at})")).collect();
+                    format!("return vec{words}({});", loads.join(", "))
+                }
+            };
+            functions
+                .push(format!("fn {name}_load{words}(at: u32) -> {} {{\n    {body}\n}}", words_type(words)));
+        }
+        for words in widths(&entry.stores) {
+            let body = match (words == unit, self.atomic) {
+                (true, true) => self.with_element(at, |element| format!("atomicStore(&{element}, value);")),
+                (true, false) => self.with_element(at, |element| format!("{element} = value;")),
+                (false, _) => {
+                    let stores = parts(words).map(|(part, at)| {
+                        let piece: Vec<String> =
+                            (0..unit).map(|word| format!("value[{}]", part * unit + word)).collect();
+                        format!("{name}_store{unit}({at}, {});", vector(&piece))
+                    });
+                    stores.collect::<Vec<_>>().join("\n    ")
+                }
+            };
+            functions.push(format!(
+                "fn {name}_store{words}(at: u32, value: {}) {{\n    {body}\n}}",
+                words_type(words)
+            ));
+        }
+        if entry.stores_bits {
+            let body = self.with_element(at, |word| {
+                format!("atomicAnd(&{word}, ~mask); atomicOr(&{word}, bits & mask);")
+            });
+            functions.push(format!("fn {name}_store_bits(at: u32, mask: u32, bits: u32) {{\n    {body}\n}}"));
+        }
+        functions
+    }
+}

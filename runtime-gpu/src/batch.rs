@@ -1,0 +1,170 @@
+//! The commands that wait for one submission.
+//!
+//! A write to a buffer lands before the whole submission, so each dispatch has its own slot in one uniform
+//! buffer. A batch whose uniforms equal the last one's uploads nothing.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tensel_core::Result;
+
+use crate::device::Device;
+use crate::pipeline::{Pipeline, UNIFORM_BYTES};
+
+/// The coarsest alignment that a device may ask of a slot, in words.
+const SLOT_WORDS: usize = 64;
+/// A batch this long goes to the device at once, so that a long loop holds little memory.
+const MOST_COMMANDS: usize = 4096;
+
+pub(crate) enum Command {
+    Dispatch {
+        pipeline: Arc<Pipeline>,
+        storage: wgpu::BindGroup,
+        uniforms: Option<u32>,
+        workgroups: [u32; 3],
+    },
+    Copy {
+        from: (wgpu::Buffer, u64),
+        to: (wgpu::Buffer, u64),
+        bytes: u64,
+    },
+    Clear(wgpu::Buffer),
+}
+
+pub(crate) struct Batch {
+    number: u64,
+    commands: Vec<Command>,
+    uniforms: Vec<u32>,
+    slots: Option<Slots>,
+}
+
+/// The uniform buffer, and what it holds.
+struct Slots {
+    buffer: wgpu::Buffer,
+    bind_group: wgpu::BindGroup,
+    contents: Vec<u32>,
+}
+
+fn next_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+impl Batch {
+    pub fn new() -> Self {
+        Self { number: next_number(), commands: Vec::new(), uniforms: Vec::new(), slots: None }
+    }
+
+    /// Greater than that of every batch that was begun earlier.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.commands.len() >= MOST_COMMANDS
+    }
+
+    pub fn push(&mut self, command: Command) {
+        self.commands.push(command);
+    }
+
+    /// The offset of a new slot that holds `words`, unless there are none.
+    pub fn add_uniforms(&mut self, words: impl ExactSizeIterator<Item = u32>) -> Option<u32> {
+        (words.len() > 0).then(|| {
+            let start = self.uniforms.len().next_multiple_of(SLOT_WORDS);
+            self.uniforms.resize(start, 0);
+            self.uniforms.extend(words);
+            4 * start as u32
+        })
+    }
+
+    /// Submits the commands, and any writes to the queue. The batch is then empty, even after an error.
+    pub fn submit(&mut self, device: &Device) -> Result<()> {
+        device.build_all(self.commands.iter().filter_map(|command| match command {
+            Command::Dispatch { pipeline, .. } => Some(pipeline),
+            _ => None,
+        }));
+        let outcome = self.upload_uniforms(device).and_then(|()| {
+            device.checked(|raw| {
+                let mut encoder =
+                    raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("tensel") });
+                self.encode(device, &mut encoder).map(|()| drop(device.queue.submit([encoder.finish()])))
+            })?
+        });
+        self.number = next_number();
+        self.commands.clear();
+        self.uniforms.clear();
+        outcome
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    fn upload_uniforms(&mut self, device: &Device) -> Result<()> {
+        if self.uniforms.is_empty() {
+            return Ok(());
+        }
+        let bytes = 4 * self.uniforms.len() + UNIFORM_BYTES;
+        let slots = match self.slots.take().filter(|slots| slots.buffer.size() >= bytes as u64) {
+            Some(slots) => self.slots.insert(slots),
+            None => self.slots.insert(Slots::new(device, bytes.next_power_of_two())?),
+        };
+        if !slots.contents.starts_with(&self.uniforms) {
+            slots.contents.clear();
+            device.checked(|_| {
+                device.queue.write_buffer(&slots.buffer, 0, bytemuck::cast_slice(&self.uniforms))
+            })?;
+            slots.contents.clone_from(&self.uniforms);
+        }
+        Ok(())
+    }
+
+    fn encode(&self, device: &Device, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        let mut open_pass: Option<wgpu::ComputePass<'static>> = None;
+        for command in &self.commands {
+            if !matches!(command, Command::Dispatch { .. }) {
+                open_pass = None;
+            }
+            match command {
+                Command::Copy { from, to, bytes } => {
+                    encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes)
+                }
+                Command::Clear(buffer) => encoder.clear_buffer(buffer, 0, None),
+                Command::Dispatch { pipeline, storage, uniforms, workgroups: [x, y, z] } => {
+                    let pass = open_pass.get_or_insert_with(|| {
+                        encoder.begin_compute_pass(&Default::default()).forget_lifetime()
+                    });
+                    pass.set_pipeline(pipeline.built(device).as_ref().map_err(Clone::clone)?);
+                    pass.set_bind_group(0, storage, &[]);
+                    if let Some((offset, slots)) = uniforms.zip(self.slots.as_ref()) {
+                        pass.set_bind_group(1, &slots.bind_group, &[offset]);
+                    }
+                    pass.dispatch_workgroups(*x, *y, *z);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Slots {
+    fn new(device: &Device, bytes: usize) -> Result<Self> {
+        let buffer = device.create_buffer(
+            "tensel uniforms",
+            bytes,
+            wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
+        )?;
+        let slot =
+            wgpu::BufferBinding { buffer: &buffer, offset: 0, size: NonZeroU64::new(UNIFORM_BYTES as u64) };
+        let entries = &[wgpu::BindGroupEntry { binding: 0, resource: wgpu::BindingResource::Buffer(slot) }];
+        let descriptor = wgpu::BindGroupDescriptor {
+            label: Some("tensel uniforms"),
+            layout: &device.uniforms_layout()?,
+            entries,
+        };
+        let bind_group = device.checked(|device| device.create_bind_group(&descriptor))?;
+        Ok(Self { buffer, bind_group, contents: Vec::new() })
+    }
+}

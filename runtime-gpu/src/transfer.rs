@@ -1,0 +1,107 @@
+//! Moves bytes between the host and a buffer. wgpu moves only whole words; these take any range.
+
+use tensel_core::backend::Backend;
+use tensel_core::body::Body;
+use tensel_core::kernel::{Access, Affine, Gather, Kernel, Nest, Operand, Source, Store, Usage, Work};
+use tensel_core::scalar::{Scalar, ScalarType};
+use tensel_core::{Result, ensure};
+
+use crate::batch::Command;
+use crate::buffer::Buffer;
+use crate::stream::Gpu;
+
+/// The most bytes that pass through staging memory at once.
+const CHUNK_BYTES: usize = 32 << 20;
+
+fn check_range(buffer: &Buffer, offset: usize, len: usize) -> Result<()> {
+    let inside = offset.checked_add(len).is_some_and(|end| end <= buffer.len());
+    ensure!(inside, Bug, "{len} bytes at {offset} are outside a buffer of {}", buffer.len());
+    Ok(())
+}
+
+impl Gpu {
+    pub(crate) fn upload(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        check_range(buffer, offset, bytes.len())?;
+        // A write lands before the commands that wait, so any that use the buffer must go first.
+        if buffer.is_used_since(self.batch.number()) {
+            self.submit()?;
+        }
+        let (head, rest) = bytes.split_at((offset.next_multiple_of(4) - offset).min(bytes.len()));
+        let (words, mut tail) = rest.split_at(rest.len() / 4 * 4);
+        let (start, end) = (offset + head.len(), offset + head.len() + words.len());
+        let device = &self.device;
+        let write = |at: usize, words: &[u8]| {
+            device.checked(|_| device.queue.write_buffer(buffer.raw(), at as u64, words))
+        };
+        words
+            .chunks(CHUNK_BYTES)
+            .zip((start..).step_by(CHUNK_BYTES))
+            .try_for_each(|(chunk, at)| write(at, chunk))?;
+        if !tail.is_empty() && end + tail.len() == buffer.len() {
+            let mut padded = [0; 4];
+            padded[..tail.len()].copy_from_slice(std::mem::take(&mut tail));
+            write(end, &padded)?;
+        }
+        if head.is_empty() && tail.is_empty() {
+            return Ok(());
+        }
+        let mut kernel = self.prepare(&byte_store(buffer.len()), &[None], "write")?;
+        (offset..).zip(head).chain((end..).zip(tail)).try_for_each(|(at, &byte)| {
+            self.launch(
+                &mut kernel,
+                &[buffer],
+                &[(at as i32).into(), Scalar::from_bits(ScalarType::I8, byte.into())],
+            )
+        })
+    }
+
+    pub(crate) async fn download(&mut self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        check_range(buffer, offset, into.len())?;
+        let most = CHUNK_BYTES.min(self.device.max_buffer_bytes as usize / 2);
+        for (chunk, at) in into.chunks_mut(most).zip((offset..).step_by(most)) {
+            let (skipped, bytes) = (at % 4, (at % 4 + chunk.len()).next_multiple_of(4));
+            // It is put back only after a success: a failed or abandoned read may leave it mapped.
+            let staging = match self.staging.take().filter(|staging| staging.size() >= bytes as u64) {
+                Some(staging) => staging,
+                None => {
+                    let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+                    self.device.create_buffer(
+                        "tensel staging",
+                        bytes.next_power_of_two().min(most + 4).max(bytes),
+                        usage,
+                    )?
+                }
+            };
+            let from = (buffer.raw().clone(), (at - skipped) as u64);
+            self.batch.push(Command::Copy { from, to: (staging.clone(), 0), bytes: bytes as u64 });
+            self.flush()?;
+            self.device
+                .map(&staging, bytes as u64, |mapped| {
+                    chunk.copy_from_slice(&mapped[skipped..][..chunk.len()])
+                })
+                .await?;
+            self.staging = Some(staging);
+        }
+        Ok(())
+    }
+}
+
+/// A kernel that stores its second parameter at the byte that its first one numbers.
+fn byte_store(len: usize) -> Kernel {
+    let (mut body, params) = (Body::default(), vec![ScalarType::I32, ScalarType::I8]);
+    let [at, byte] = [0, 1].map(|index| body.source(params[index], Source::Param(index), &[]));
+    let mut store = Store::new(Access::plain(0, Affine { offset: 0, steps: Vec::new() }), byte);
+    store.access.gathers.push(Gather { stride: 1, extent: len });
+    store.gathered.push(at);
+    let nest = Nest {
+        extents: Vec::new(),
+        outer: 0,
+        segments: None,
+        body,
+        folds: Vec::new(),
+        stores: vec![store],
+        traps: Vec::new(),
+    };
+    let operands = vec![Operand { ty: ScalarType::I8, len, usage: Usage::Update }];
+    Kernel { operands, params, dynamic: true, work: Work::Nest(nest) }
+}
