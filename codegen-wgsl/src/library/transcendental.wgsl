@@ -8,12 +8,23 @@ fn f32_scale(a: f32, exponent: i32) -> f32 {
     return partly_scaled * bitcast<f32>((whole - part + 127) << 23u);
 }
 
+// The upper 12 bits of the significand. The product of two such numbers is exact.
+fn f32_upper(a: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(a) & 0xfffff000u);
+}
+
+// `2^(exact + small)`. Taking the whole part from `exact` alone loses nothing.
+fn f32_exp2_of_sum(exact: f32, small: f32) -> f32 {
+    let twos = round(clamp(exact + small, -300.0, 300.0));
+    return f32_scale(exp2(clamp((exact - twos) + small, -1.0, 1.0)), i32(twos));
+}
+
 // Within 4 ULP.
 fn f32_exp(a: f32) -> f32 {
     let x = clamp(a, -110.0, 90.0);
-    let twos = round(x * 1.442695041);
-    let rest = fma(twos, -1.428606765e-6, fma(twos, -0.693145751953125, x));
-    return f32_nan_if(f32_scale(exp2(rest * 1.442695041), i32(twos)), f32_is_nan(a));
+    let upper = f32_upper(x);
+    let power = f32_exp2_of_sum(upper * 1.4423828125, fma(x - upper, 1.4423828125, x * 3.122283890e-4));
+    return f32_nan_if(power, f32_is_nan(a));
 }
 
 // Splits a positive `a` into `2^k * m` with `m` near 1, and gives `k` and `log(m)`.
@@ -47,13 +58,10 @@ fn f32_pow_magnitude(a: f32, b: f32) -> f32 {
         let factors = select(vec3(1.0), vec3(a, square, square * square), (vec3(u32(b)) & vec3(1u, 2u, 4u)) != vec3(0u));
         return f32_abs(factors.x * factors.y * factors.z);
     }
-    // The upper bits of `b` times the exponent of `a` is exact, and so is taking a whole number from it.
     let parts = f32_log_parts(a);
     let power = clamp(b, -0x1p40f, 0x1p40f);
-    let upper = bitcast<f32>(bitcast<u32>(power) & 0xfffff000u);
-    let small = fma(power - upper, parts.x, power * (parts.y * 1.442695041));
-    let twos = round(clamp(fma(upper, parts.x, small), -300.0, 300.0));
-    return f32_scale(exp2(clamp(fma(upper, parts.x, -twos) + small, -1.0, 1.0)), i32(twos));
+    let upper = f32_upper(power);
+    return f32_exp2_of_sum(upper * parts.x, fma(power - upper, parts.x, power * (parts.y * 1.442695041)));
 }
 
 // As C's, within `4 + 2 * abs(b)` ULP.

@@ -179,7 +179,7 @@ impl<'a> Contracting<'a> {
         let (pieces, count) = (len / tile[last], self.len(loops) / tile[last]);
         let points = (0..pieces).flat_map(|piece| {
             let number = shader.bind(
-                "i",
+                "n",
                 if pieces == 1 { number.into() } else { format!("({number}) * {pieces}u + {piece}u") },
             );
             let (number, inside) = shader.clamp(&number, bound * pieces, count);
@@ -199,7 +199,7 @@ impl<'a> Contracting<'a> {
         let (count, inner) = (4 * quads * depth_quads, self.nest.inner().collect::<Vec<_>>());
         let bounds = [self.tiles()[1 + side] * quads, self.slabs() * depth_quads];
         let transfer = |first: usize| {
-            let number = shader.bind("i", format!("local + {first}u"));
+            let number = shader.bind("n", format!("local + {first}u"));
             let (number, inside) = shader.clamp(&number, first + size, count);
             let mut digits = shader.fixed_digits(
                 &number,

@@ -150,7 +150,7 @@ impl Grid {
             let number = if turn == 0 {
                 first.clone()
             } else {
-                shader.bind("i", format!("{first} + {}u", turn * self.lanes))
+                shader.bind("n", format!("{first} + {}u", turn * self.lanes))
             };
             let bound = match loops {
                 false => (turn + 1) * self.lanes,
@@ -258,7 +258,7 @@ impl Grid {
                 }
             }
             shader.line("workgroupBarrier();");
-            let first = shader.bind("i", format!("local & ~{}u", (radix - 1) * distance));
+            let first = shader.bind("n", format!("local & ~{}u", (radix - 1) * distance));
             for (point, state) in states.iter_mut().enumerate() {
                 let read = |peer| {
                     group.read(shader, |word| {

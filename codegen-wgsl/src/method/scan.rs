@@ -71,15 +71,23 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
             shader.expand(include_str!("sort_count.wgsl"), |_, _| ());
         })?;
         scan(planner, counts, starts)?;
-        planner.dispatch("sort_move", [blocks, size], |shader| {
-            define(shader);
-            shader.expose_load("starts", starts, 1);
-            shader.expose_store("sorted", sorted, 1);
-            shader.expose_store("moved", moved, 1);
-            shader.expand(include_str!("sort_move.wgsl"), |shader, _| {
-                let_loaded_or(shader, "origin", origins, "at", "at")
-            });
-        })?;
+        // Arrays that take several bindings each cannot all be bound at once.
+        let together = if 4 * count > planner.target.binding_bytes { 1 } else { 2 };
+        for results in [("sorted", sorted, "key"), ("moved", moved, "origin")].chunks(together) {
+            planner.dispatch("sort_move", [blocks, size], |shader| {
+                define(shader);
+                shader.expose_load("starts", starts, 1);
+                shader.expand(include_str!("sort_move.wgsl"), |shader, _| {
+                    for &(name, operand, value) in results {
+                        if operand == moved {
+                            let_loaded_or(shader, value, origins, "at", "at");
+                        }
+                        shader.expose_store(name, operand, 1);
+                        shader.line(format_args!("{name}_store1(to, {value});"));
+                    }
+                });
+            })?;
+        }
         (keys, origins) = (sorted, Some(moved));
     }
     Ok(())

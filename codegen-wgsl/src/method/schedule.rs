@@ -76,9 +76,14 @@ impl Sizes<'_> {
         if !self.affords(wanted) {
             return;
         }
+        if self.kernel.dynamic {
+            // Every other choice would be one more shader.
+            grid.tile[last] = if extent.is_multiple_of(wanted) { wanted } else { 1 };
+            return;
+        }
         grid.tile[last] =
             if nest.extents.len() == 1 && extent > wanted { wanted } else { common_factor(extent, wanted) };
-        if grid.tile[last] < wanted && extent <= SHORT_LOOP && !self.kernel.dynamic {
+        if grid.tile[last] < wanted && extent <= SHORT_LOOP {
             grid.tile[last] = extent;
             if last > fixed {
                 let filling = knob("K_FILL", wanted.min(4)) / common_factor(extent, wanted.min(4));

@@ -120,7 +120,7 @@ impl<'a> MergePath<'a> {
         if self.shares_terms {
             return self.add(shader, running, |_| "steps[segments + 1u + entry]".into());
         }
-        let (entry, points) = (shader.bind("i", "first_entry + entry".into()), self.outer_points(shader));
+        let (entry, points) = (shader.bind("n", "first_entry + entry".into()), self.outer_points(shader));
         let others: Vec<usize> = nest.inner().skip(1).collect();
         if !others.is_empty() {
             let count = shader.number(self.points_per_entry());
@@ -221,9 +221,9 @@ impl<'a> MergePath<'a> {
         let turns = if self.shares_terms { self.walker_steps } else { 0 };
         let term = |turn: usize| {
             let last = shader.number(self.nest.extents[1] - 1);
-            let last = shader.bind("i", format!("min(first_entry + block_steps - segments, {last})"));
+            let last = shader.bind("n", format!("min(first_entry + block_steps - segments, {last})"));
             let entry =
-                shader.bind("i", format!("min(first_entry + local + {}u, {last})", turn * self.walkers));
+                shader.bind("n", format!("min(first_entry + local + {}u, {last})", turn * self.walkers));
             self.group.term(shader, &self.at_entry(&Point::origin(2), &entry))
         };
         (0..turns).map(term).collect()

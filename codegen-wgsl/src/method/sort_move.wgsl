@@ -17,7 +17,5 @@ for (var at = first; at < min(first + KEYS_EACH, count); at++) {
     let to = starts_load1(digit * block_count + group) + earlier;
     low += digit_counter(digit);
     high += digit_counter(digit - 8u);
-    $origin
-    sorted_store1(to, key);
-    moved_store1(to, origin);
+    $store
 }

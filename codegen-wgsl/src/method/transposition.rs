@@ -94,7 +94,7 @@ impl Transposition {
 
         let mut points = Vec::new();
         for first in (0..count).step_by(self.workgroup_size) {
-            let number = shader.bind("i", format!("local + {first}u"));
+            let number = shader.bind("n", format!("local + {first}u"));
             let (number, inside) = shader.clamp(&number, first + self.workgroup_size, count);
             let (mut start, mut place) = (Point::origin(nest.outer), Vec::new());
             start.conditions.extend(inside);
@@ -104,7 +104,7 @@ impl Transposition {
                 let number = if radix == 1 {
                     corner[l].clone()
                 } else {
-                    shader.bind("i", format!("{} * {radix}u + {digit}", corner[l]))
+                    shader.bind("n", format!("{} * {radix}u + {digit}", corner[l]))
                 };
                 start.place(l, &number, nest.extents[l].div_ceil(self.lengths[l]) * radix, tile[l]);
                 place.extend((radix > 1).then(|| format!("{digit} * {}u", tile[l] * self.strides[l])));

@@ -35,7 +35,7 @@ impl Shader<'_> {
         let mut address = point.linear(&access.address);
         for (gather, index) in access.gathers.iter().zip(gathered).filter(|(gather, _)| gather.stride != 0) {
             let last = self.number(gather.extent.saturating_sub(1));
-            let name = self.bind("i", format!("min(u32({index}), {last})"));
+            let name = self.bind("n", format!("min(u32({index}), {last})"));
             address.terms.push(Term { name, factor: gather.stride, bound: gather.extent.max(1) });
         }
         address
@@ -152,7 +152,7 @@ impl Shader<'_> {
         self.only_if(write.condition.as_deref(), |shader| {
             let at = shader.sum(&write.address);
             let at = shader.bind("at", at);
-            let shift = shader.bind("i", format!("{at} % {per_word}u * {bits}u"));
+            let shift = shader.bind("n", format!("{at} % {per_word}u * {bits}u"));
             let (mask, value) = ((1_u32 << bits) - 1, &to_words(ty, &write.value)[0]);
             shader.line(format_args!(
                 "{store}({at} / {per_word}u, {mask:#x}u << {shift}, {value} << {shift});"

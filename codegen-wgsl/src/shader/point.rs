@@ -146,8 +146,8 @@ impl Shader<'_> {
                 break;
             }
             let radix = say(self, radix);
-            digits[place] = self.bind("i", format!("{rest} % {radix}"));
-            rest = self.bind("i", format!("{rest} / {radix}"));
+            digits[place] = self.bind("n", format!("{rest} % {radix}"));
+            rest = self.bind("n", format!("{rest} / {radix}"));
         }
         digits
     }
@@ -169,7 +169,7 @@ impl Shader<'_> {
         }
         let last = self.number(count - 1);
         (
-            self.bind("i", format!("min({number}, {last})")),
+            self.bind("n", format!("min({number}, {last})")),
             Some(self.bind("ok", format!("{number} <= {last}"))),
         )
     }
