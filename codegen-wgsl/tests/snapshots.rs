@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests may fail as tests do")]
 
-#[expect(dead_code, unused_imports, reason = "the random kernels are for other tests")]
+#[expect(dead_code, reason = "the random kernels are for other tests")]
 mod cases;
 
 use cases::{Builder, Case, image, segments};
