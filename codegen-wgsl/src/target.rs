@@ -19,8 +19,10 @@ pub struct Target {
     pub loop_trips: usize,
     /// The least size of a subgroup, or 1 if shaders may not use subgroups.
     pub subgroup_size: usize,
-    /// Whether shaders may use `i64` and `f64`. If not, they compute the same from 32-bit halves.
-    pub has_64_bit_types: bool,
+    /// Whether a shader that uses subgroups must say `enable subgroups;`. Browsers want that; naga refuses it.
+    pub declares_subgroups: bool,
+    /// Whether shaders may use `i64`. If not, they compute the same from 32-bit halves.
+    pub has_i64: bool,
 }
 
 /// A kind of device.
@@ -58,7 +60,8 @@ impl Target {
             // Mesa 22's lavapipe silently leaves loops after 65,535 trips. Hardware only has a watchdog.
             loop_trips: if class == AdapterClass::Software { 30_000 } else { 1 << 18 },
             subgroup_size: 1,
-            has_64_bit_types: false,
+            declares_subgroups: false,
+            has_i64: false,
         }
     }
 

@@ -1,8 +1,12 @@
 //! Shaders of every kind are valid WGSL, and pass through naga's back ends for Vulkan, Metal and DX12.
+//!
+//! Those that a browser could be given are left in `target/tmp/shaders`, for `tint.mjs`.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests may fail as tests do")]
 
 mod cases;
+
+use std::path::Path;
 
 use fastrand::Rng;
 use naga::back::{hlsl, msl, spv};
@@ -26,10 +30,27 @@ fn compile(wgsl: &str, capabilities: Capabilities) {
     assert!(translated.entry_point_names.iter().all(Result::is_ok));
 }
 
+fn keep_for_tint(name: &str, wgsl: &str) {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join(format!("{name}.wgsl")), wgsl).unwrap();
+}
+
+#[test]
+fn the_whole_library_compiles() {
+    let mut wgsl = String::from("const WORKGROUP_SIZE = 64u;\n");
+    for name in ["i32", "i64", "f32", "f64", "convert", "transcendental", "blocks"] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("src/library/{name}.wgsl"));
+        wgsl += &std::fs::read_to_string(path).unwrap();
+    }
+    compile(&wgsl, Capabilities::empty());
+    keep_for_tint("library", &wgsl);
+}
+
 #[test]
 fn every_kind_compiles_within_the_limits() {
     let baseline = Target::baseline(AdapterClass::Discrete);
-    let full = Target { subgroup_size: 32, has_64_bit_types: true, ..baseline.clone() };
+    let full = Target { subgroup_size: 32, has_i64: true, ..baseline.clone() };
     let paged = Target { binding_bytes: 64 << 10, ..Target::baseline(AdapterClass::Software) };
     let optional = Capabilities::SUBGROUP | Capabilities::SHADER_INT64;
     let targets = [(baseline, Capabilities::empty()), (full, optional), (paged, Capabilities::empty())];
@@ -42,6 +63,12 @@ fn every_kind_compiles_within_the_limits() {
                 assert!(dispatch.bindings.len() <= target.storage_bindings, "{kind} with seed {seed}");
                 assert!(dispatch.bindings.iter().all(|binding| binding.bytes.len() <= target.binding_bytes));
                 compile(&dispatch.wgsl, *capabilities);
+            }
+            let browser = Target { declares_subgroups: true, has_i64: false, ..target.clone() };
+            for (index, step) in generate(&kernel, &browser).unwrap().steps.iter().enumerate().take(4) {
+                if let Step::Dispatch(dispatch) = step {
+                    keep_for_tint(&format!("{kind}-{seed}-{index}"), &dispatch.wgsl);
+                }
             }
         }
     }

@@ -6,9 +6,9 @@ use tensel_codegen_wgsl::{AdapterClass, Target};
 use tensel_core::{Result, error};
 use wgpu::Features;
 
-/// The optional features that shaders use where a device has them.
-const WIDE_TYPES: Features = Features::SHADER_INT64;
-const USEFUL_FEATURES: Features = Features::SUBGROUP.union(WIDE_TYPES);
+/// The optional features that are used where a device has them.
+const USEFUL_FEATURES: Features =
+    Features::SUBGROUP.union(Features::SHADER_INT64).union(Features::TIMESTAMP_QUERY);
 
 /// An adapter, as plain data.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -112,7 +112,8 @@ pub(crate) fn target_of(device: &wgpu::Device) -> Target {
         } else {
             1
         },
-        has_64_bit_types: features.contains(WIDE_TYPES),
+        declares_subgroups: info.backend == wgpu::Backend::BrowserWebGpu,
+        has_i64: features.contains(Features::SHADER_INT64),
         ..Target::baseline(AdapterDescription::new(&info).class)
     }
 }

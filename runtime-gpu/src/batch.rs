@@ -11,6 +11,7 @@ use tensel_core::Result;
 
 use crate::device::Device;
 use crate::pipeline::{Pipeline, UNIFORM_BYTES};
+use crate::profile::Timestamps;
 
 /// The coarsest alignment that a device may ask of a slot, in words.
 const SLOT_WORDS: usize = 64;
@@ -19,6 +20,7 @@ const MOST_COMMANDS: usize = 4096;
 
 pub(crate) enum Command {
     Dispatch {
+        label: Arc<str>,
         pipeline: Arc<Pipeline>,
         storage: wgpu::BindGroup,
         uniforms: Option<u32>,
@@ -37,6 +39,8 @@ pub(crate) struct Batch {
     commands: Vec<Command>,
     uniforms: Vec<u32>,
     slots: Option<Slots>,
+    /// If dispatches are being timed, each gets a pass of its own.
+    pub timestamps: Option<Timestamps>,
 }
 
 /// The uniform buffer, and what it holds.
@@ -53,7 +57,13 @@ fn next_number() -> u64 {
 
 impl Batch {
     pub fn new() -> Self {
-        Self { number: next_number(), commands: Vec::new(), uniforms: Vec::new(), slots: None }
+        Self {
+            number: next_number(),
+            commands: Vec::new(),
+            uniforms: Vec::new(),
+            slots: None,
+            timestamps: None,
+        }
     }
 
     /// Greater than that of every batch that was begun earlier.
@@ -89,7 +99,9 @@ impl Batch {
             device.checked(|raw| {
                 let mut encoder =
                     raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("tensel") });
-                self.encode(device, &mut encoder).map(|()| drop(device.queue.submit([encoder.finish()])))
+                self.encode(device, &mut encoder)?;
+                device.queue.submit([encoder.finish()]);
+                Ok(())
             })?
         });
         self.number = next_number();
@@ -121,10 +133,10 @@ impl Batch {
         Ok(())
     }
 
-    fn encode(&self, device: &Device, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+    fn encode(&mut self, device: &Device, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
         let mut open_pass: Option<wgpu::ComputePass<'static>> = None;
         for command in &self.commands {
-            if !matches!(command, Command::Dispatch { .. }) {
+            if self.timestamps.is_some() || !matches!(command, Command::Dispatch { .. }) {
                 open_pass = None;
             }
             match command {
@@ -132,9 +144,15 @@ impl Batch {
                     encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes)
                 }
                 Command::Clear(buffer) => encoder.clear_buffer(buffer, 0, None),
-                Command::Dispatch { pipeline, storage, uniforms, workgroups: [x, y, z] } => {
+                Command::Dispatch { label, pipeline, storage, uniforms, workgroups: [x, y, z] } => {
                     let pass = open_pass.get_or_insert_with(|| {
-                        encoder.begin_compute_pass(&Default::default()).forget_lifetime()
+                        let timestamp_writes = self.timestamps.as_mut().and_then(|stamps| stamps.next(label));
+                        encoder
+                            .begin_compute_pass(&wgpu::ComputePassDescriptor {
+                                label: None,
+                                timestamp_writes,
+                            })
+                            .forget_lifetime()
                     });
                     pass.set_pipeline(pipeline.built(device).as_ref().map_err(Clone::clone)?);
                     pass.set_bind_group(0, storage, &[]);
@@ -145,6 +163,8 @@ impl Batch {
                 }
             }
         }
+        drop(open_pass);
+        self.timestamps.iter().for_each(|timestamps| timestamps.resolve(encoder));
         Ok(())
     }
 }

@@ -10,12 +10,14 @@ mod buffer;
 mod device;
 mod pipeline;
 mod prepared;
+mod profile;
 mod stream;
 mod transfer;
 
 pub use adapter::{AdapterDescription, Profile, adapters};
 pub use buffer::Buffer;
 pub use prepared::Prepared;
+pub use profile::DispatchTime;
 pub use stream::Gpu;
 pub use tensel_codegen_wgsl::{AdapterClass, Target};
 pub use wgpu;

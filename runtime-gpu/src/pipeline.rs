@@ -21,7 +21,7 @@ pub(crate) struct Pipelines {
 pub(crate) struct Pipeline {
     source: Arc<str>,
     /// That of the first kernel to need it.
-    pub label: String,
+    label: String,
     pub storage_layout: wgpu::BindGroupLayout,
     has_uniforms: bool,
     built: OnceLock<Result<wgpu::ComputePipeline>>,
@@ -61,7 +61,7 @@ impl Device {
         });
         let pipeline = Arc::new(Pipeline {
             source: dispatch.wgsl.as_str().into(),
-            label: format!("{label} ({})", dispatch.name),
+            label: label.into(),
             storage_layout: self.bind_group_layout(&entries.collect::<Vec<_>>())?,
             has_uniforms: !dispatch.uniforms.is_empty(),
             built: OnceLock::new(),

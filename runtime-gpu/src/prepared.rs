@@ -27,6 +27,7 @@ enum PreparedStep {
 }
 
 struct PreparedDispatch {
+    label: Arc<str>,
     pipeline: Arc<Pipeline>,
     bindings: Vec<Binding>,
     uniforms: Vec<Word>,
@@ -40,7 +41,8 @@ impl Prepared {
         let step = |step| match step {
             Step::Copy { from, to, bytes } => Ok(PreparedStep::Copy { from, to, bytes }),
             Step::Dispatch(dispatch) => {
-                let pipeline = device.pipeline(&dispatch, label)?;
+                let label: Arc<str> = format!("{label} ({})", dispatch.name).into();
+                let pipeline = device.pipeline(&dispatch, &label)?;
                 let Dispatch { bindings, uniforms, workgroups, .. } = dispatch;
                 ensure!(
                     4 * uniforms.len() <= UNIFORM_BYTES,
@@ -49,6 +51,7 @@ impl Prepared {
                     uniforms.len()
                 );
                 Ok(PreparedStep::Dispatch(PreparedDispatch {
+                    label,
                     pipeline,
                     bindings,
                     uniforms,
@@ -91,6 +94,7 @@ impl Prepared {
                             (params[index].bits() >> (32 * u32::from(high))) as u32
                         }
                     })),
+                    label: dispatch.label.clone(),
                     pipeline: dispatch.pipeline.clone(),
                     workgroups: dispatch.workgroups,
                 },
@@ -123,7 +127,7 @@ impl PreparedDispatch {
                 wgpu::BindGroupEntry { binding: index as u32, resource: wgpu::BindingResource::Buffer(range) }
             },
         );
-        let (label, layout) = (Some(self.pipeline.label.as_str()), &self.pipeline.storage_layout);
+        let (label, layout) = (Some(&*self.label), &self.pipeline.storage_layout);
         let entries = &entries.collect::<Vec<_>>();
         let group = device.checked(|device| {
             device.create_bind_group(&wgpu::BindGroupDescriptor { label, layout, entries })

@@ -21,7 +21,7 @@ static PORTABLE: LazyLock<Items> = LazyLock::new(|| {
         include_str!("blocks.wgsl"),
     ])
 });
-static NATIVE_64_BIT: LazyLock<Items> = LazyLock::new(|| items(&[include_str!("native_64_bit.wgsl")]));
+static NATIVE_I64: LazyLock<Items> = LazyLock::new(|| items(&[include_str!("native_i64.wgsl")]));
 static SOFTWARE: LazyLock<Items> = LazyLock::new(|| items(&[include_str!("software.wgsl")]));
 
 fn items(files: &[&'static str]) -> Items {
@@ -43,8 +43,7 @@ fn identifiers(wgsl: &str) -> impl Iterator<Item = &str> {
 
 /// The items that `wgsl` uses, directly or not, in order of name.
 pub(crate) fn needed_by(wgsl: &str, target: &Target) -> Vec<&'static str> {
-    let overrides =
-        [(target.has_64_bit_types, &NATIVE_64_BIT), (target.class == AdapterClass::Software, &SOFTWARE)];
+    let overrides = [(target.has_i64, &NATIVE_I64), (target.class == AdapterClass::Software, &SOFTWARE)];
     let layers: Vec<&Items> = overrides
         .iter()
         .filter(|(applies, _)| *applies)

@@ -29,7 +29,7 @@ struct Tiling {
     speed: usize,
 }
 
-const TILINGS: [Tiling; 9] = [
+const TILINGS: [Tiling; 14] = [
     Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 4, speed: 100 },
     Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 2, speed: 95 },
     Tiling { invocations: [16, 8], quads: [2, 2], slab_quads: 4, speed: 94 },
@@ -39,6 +39,11 @@ const TILINGS: [Tiling; 9] = [
     Tiling { invocations: [8, 8], quads: [1, 1], slab_quads: 4, speed: 55 },
     Tiling { invocations: [32, 4], quads: [1, 1], slab_quads: 2, speed: 45 },
     Tiling { invocations: [2, 32], quads: [1, 1], slab_quads: 4, speed: 35 },
+    Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 8, speed: 1 },
+    Tiling { invocations: [8, 16], quads: [4, 2], slab_quads: 2, speed: 1 },
+    Tiling { invocations: [8, 16], quads: [2, 2], slab_quads: 4, speed: 1 },
+    Tiling { invocations: [8, 8], quads: [2, 2], slab_quads: 2, speed: 1 },
+    Tiling { invocations: [16, 16], quads: [1, 1], slab_quads: 8, speed: 1 },
 ];
 
 /// A part of the depth is not worth its own workgroup with fewer slabs than this.
@@ -357,7 +362,19 @@ impl<'a> Contracting<'a> {
         for (row, quad) in self.sums() {
             shader.line(format_args!("var sum{row}_{quad} = vec4<{}>();", nest.body[nest.folds[0].term].ty));
         }
-        shader.expand(include_str!("contraction.wgsl"), |shader, hole| match hole {
+        let mut text = include_str!("contraction.wgsl").to_owned();
+        if knob("K_FLAT", 0) == 1 {
+            let flat: String =
+                (0..tiling.slab_quads).map(|q| format!("{{\nlet quad = {q}u;\n$multiply\n}}\n")).collect();
+            text = text.replace(
+                "for (var quad = 0u; quad < SLAB_QUADS; quad++) {\n        $multiply\n    }\n",
+                &flat,
+            );
+        }
+        if knob("K_FLAT", 0) == 2 {
+            text = text.replace("$fetch_next_slab", "");
+        }
+        shader.expand(&text, |shader, hole| match hole {
             "multiply" => self.multiply(shader),
             "finish" => self.finish(shader, &batch),
             _ => {

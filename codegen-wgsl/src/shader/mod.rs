@@ -211,6 +211,9 @@ impl<'a> Shader<'a> {
     /// The dispatch, with its bindings still to be taken from the layout.
     pub fn finish(mut self) -> Result<(Dispatch, Layout)> {
         let (buffers, layout) = self.bindings.lay_out(self.target, &mut self.uniforms)?;
+        if self.target.declares_subgroups && self.main.contains("subgroup") {
+            self.declarations.insert(0, "enable subgroups;\n".into());
+        }
         let parts = [self.declarations.join("\n"), self.uniforms.declaration(), buffers, self.main + "}"];
         let mut wgsl = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         for item in library::needed_by(&wgsl, self.target) {

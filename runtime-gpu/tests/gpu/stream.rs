@@ -91,6 +91,18 @@ fn a_thousand_lengths_share_a_few_pipelines() {
 }
 
 #[test]
+fn a_profile_lists_each_dispatch() {
+    let Some([mut gpu, mut baseline]) = gpus() else { return };
+    assert_eq!(baseline.start_profile().unwrap_err().kind(), ErrorKind::Unsupported);
+    if gpu.wgpu_device().0.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+        gpu.start_profile().unwrap();
+        (0..2).for_each(|_| launch_in_turn(&mut gpu, 2));
+        let times = block_on(gpu.finish_profile()).unwrap();
+        assert_eq!(times.iter().map(|time| &*time.label).collect::<Vec<_>>(), ["step (map)"; 4]);
+    }
+}
+
+#[test]
 fn a_label_stays_in_its_comment() {
     let Some([gpu, _]) = gpus() else { return };
     let shaders = gpu.shaders(&triple_and_add(8), "a\nfn b() {}\u{2028}\0c").unwrap();
@@ -113,7 +125,7 @@ fn a_lost_device_is_an_error() {
 #[test]
 fn a_shader_that_the_device_refuses_is_an_error() {
     let Some([_, baseline]) = gpus() else { return };
-    let mut gpu = baseline.with_target(Target { has_64_bit_types: true, ..baseline.target().clone() });
+    let mut gpu = baseline.with_target(Target { has_i64: true, ..baseline.target().clone() });
     let mut rng = Rng::with_seed(1);
     let mut b = Builder::new(&mut rng, &[], &[]);
     let terms = [(); 2].map(|()| b.param(ScalarType::I64));

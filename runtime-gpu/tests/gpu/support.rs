@@ -17,7 +17,7 @@ pub fn adapter() -> Option<AdapterDescription> {
     if found.is_none() {
         assert!(std::env::var("TENSEL_REQUIRE_GPU").as_deref() != Ok("1"), "there is no GPU adapter");
         // Not `eprintln!`, whose output a passing test would swallow.
-        writeln!(std::io::stderr(), "SKIPPED: this test needs a GPU adapter, and there is none").unwrap();
+        std::io::stderr().write_all(b"SKIPPED: this test needs a GPU adapter, and there is none\n").unwrap();
     }
     found
 }

@@ -1,4 +1,4 @@
-// Faster forms for devices that have 64-bit types.
+// Faster forms for devices that have 64-bit integers.
 
 fn u64_join(a: vec2<u32>) -> u64 {
     return (u64(a.y) << 32u) | u64(a.x);
