@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         let (kernel, target) = (&self.kernel, self.target);
         let special = match kernel.structure(nest) {
             Structure::Relayout(_) | Structure::Map => Transposition::new(kernel, nest, target).map(boxed),
-            Structure::Contraction(parts) => Contracting::new(nest, parts, target).map(boxed),
+            Structure::Contraction(parts) => Contracting::new(kernel, nest, parts, target).map(boxed),
             Structure::Segmented => MergePath::new(kernel, nest, target).map(boxed),
             _ => None,
         };

@@ -10,10 +10,10 @@
 
 use tensel_core::Result;
 use tensel_core::body::NodeId;
-use tensel_core::kernel::{Contraction, Factor, Nest};
+use tensel_core::kernel::{Contraction, Factor, Kernel, Nest};
 use tensel_core::scalar::{Cast, ScalarType};
 
-use super::{Method, common_factor, knob};
+use super::{Method, dividing_tile, knob};
 use crate::Target;
 use crate::planner::Planner;
 use crate::shader::{COMPONENTS, FoldGroup, Outputs, Point, Shader, loop_trips, packed, vector};
@@ -98,6 +98,7 @@ impl Tiling {
 
 impl<'a> Contracting<'a> {
     pub fn new(
+        kernel: &Kernel,
         nest: &'a Nest,
         Contraction { lhs, rhs, rows, columns, batch }: Contraction<'a>,
         target: &Target,
@@ -122,6 +123,7 @@ impl<'a> Contracting<'a> {
         let fits = |tiling: &Tiling| {
             tiling.workgroup_size() <= target.workgroup_invocations
                 && 16 * (tiling.slab_vectors(0) + tiling.slab_vectors(1)) <= target.workgroup_bytes
+                && (!kernel.dynamic || tiling.invocations == [16, 16])
         };
         let mut method = Self { nest, sides, batch, ty, tiling: TILINGS[0], parts: 1 };
         let forced = knob("K_TILING", 99);
@@ -136,6 +138,9 @@ impl<'a> Contracting<'a> {
                 (method.estimate(target), tiling)
             });
         ((_, method.parts), method.tiling) = choices.min_by_key(|((cost, _), _)| *cost)?;
+        if kernel.dynamic && method.parts < 8 {
+            method.parts = 1;
+        }
         Some(method)
     }
 
@@ -180,7 +185,7 @@ impl<'a> Contracting<'a> {
     ) -> Vec<Point> {
         let (extents, last) = (&self.nest.extents, loops[loops.len() - 1]);
         let mut tile = vec![1; extents.len()];
-        tile[last] = common_factor(extents[last], len);
+        tile[last] = dividing_tile(shader.kernel, extents[last], len);
         let (pieces, count) = (len / tile[last], self.len(loops) / tile[last]);
         let points = (0..pieces).flat_map(|piece| {
             let number = shader.bind(

@@ -115,8 +115,8 @@ impl Grid {
         start.spread(0..nest.outer)
     }
 
-    fn needs_loop(&self, nest: &Nest) -> bool {
-        nest.segments.is_some() || self.tiles(nest, nest.inner()) > self.lanes * self.unroll
+    fn needs_loop(&self, shader: &Shader, nest: &Nest) -> bool {
+        nest.segments.is_some() || shader.checks(self.tiles(nest, nest.inner()) > self.lanes * self.unroll)
     }
 
     /// Writes the loop over this lane's inner tiles. `trip` gets the first point of each tile of one trip.
@@ -129,7 +129,7 @@ impl Grid {
         trip: impl FnOnce(&mut Shader, &[Point]),
     ) {
         let (tiles, stride, loops) =
-            (self.tiles(nest, nest.inner()), self.lanes * self.unroll, self.needs_loop(nest));
+            (self.tiles(nest, nest.inner()), self.lanes * self.unroll, self.needs_loop(shader, nest));
         let mut first = if self.lanes > 1 { "lane" } else { "0u" }.to_owned();
         let mut end = String::new();
         if loops {
@@ -174,7 +174,7 @@ impl Grid {
 
     /// This lane's state for each of `points`.
     fn fold(&self, shader: &mut Shader, nest: &Nest, group: &FoldGroup, points: &[Point]) -> Vec<State> {
-        let loops = self.needs_loop(nest);
+        let loops = self.needs_loop(shader, nest);
         let running: Vec<State> =
             points.iter().filter(|_| loops).map(|_| shader.variables(&group.identity())).collect();
         let mut states = Vec::new();

@@ -12,7 +12,7 @@ pub(crate) use grid::Grid;
 pub(crate) use scan::{scan, sort};
 pub(crate) use segmented::MergePath;
 use tensel_core::Result;
-use tensel_core::kernel::{Access, Nest};
+use tensel_core::kernel::{Access, Kernel, Nest};
 pub(crate) use transposition::Transposition;
 
 use crate::planner::Planner;
@@ -37,9 +37,11 @@ pub(crate) fn accesses(nest: &Nest) -> impl Iterator<Item = &Access> {
     nest.stores.iter().map(|store| &store.access).chain(loads)
 }
 
-/// The greatest divisor of `extent` that also divides `power_of_two`.
-fn common_factor(extent: usize, power_of_two: usize) -> usize {
-    1 << (extent | power_of_two).trailing_zeros()
+/// The longest tile, up to the power of two `wanted`, that divides a loop. For a dynamic kernel it is all
+/// or nothing, since each other choice would be one more shader.
+fn dividing_tile(kernel: &Kernel, extent: usize, wanted: usize) -> usize {
+    let tile = 1 << (extent | wanted).trailing_zeros();
+    if kernel.dynamic && tile < wanted { 1 } else { tile }
 }
 
 pub(crate) fn knob(name: &str, default: usize) -> usize {

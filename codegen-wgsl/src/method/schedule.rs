@@ -2,7 +2,7 @@
 
 use tensel_core::kernel::{Access, Kernel, Nest, Structure};
 
-use super::{Grid, accesses, common_factor, knob};
+use super::{Grid, accesses, dividing_tile, knob};
 use crate::Target;
 use crate::shader::{FoldGroup, VECTOR_BYTES, loop_trips};
 
@@ -76,18 +76,17 @@ impl Sizes<'_> {
         if !self.affords(wanted) {
             return;
         }
-        if self.kernel.dynamic {
-            // Every other choice would be one more shader.
-            grid.tile[last] = if extent.is_multiple_of(wanted) { wanted } else { 1 };
-            return;
-        }
-        grid.tile[last] =
-            if nest.extents.len() == 1 && extent > wanted { wanted } else { common_factor(extent, wanted) };
-        if grid.tile[last] < wanted && extent <= SHORT_LOOP {
+        grid.tile[last] = if nest.extents.len() == 1 && extent > wanted && !self.kernel.dynamic {
+            wanted
+        } else {
+            dividing_tile(self.kernel, extent, wanted)
+        };
+        if grid.tile[last] < wanted && extent <= SHORT_LOOP && !self.kernel.dynamic {
             grid.tile[last] = extent;
             if last > fixed {
-                let filling = knob("K_FILL", wanted.min(4)) / common_factor(extent, wanted.min(4));
-                grid.tile[last - 1] = common_factor(nest.extents[last - 1], filling.max(1));
+                let filling =
+                    knob("K_FILL", wanted.min(4)) / dividing_tile(self.kernel, extent, wanted.min(4));
+                grid.tile[last - 1] = dividing_tile(self.kernel, nest.extents[last - 1], filling.max(1));
             }
         }
     }
@@ -126,7 +125,8 @@ impl Sizes<'_> {
         grid.name = "window";
         self.vectorize(grid);
         for l in nest.inner().rev() {
-            if !self.affords(grid.points() * nest.extents[l]) {
+            if !self.affords(grid.points() * nest.extents[l]) || (self.kernel.dynamic && nest.extents[l] > 3)
+            {
                 break;
             }
             grid.tile[l] = nest.extents[l];
@@ -173,7 +173,7 @@ impl Sizes<'_> {
         } else if nest.segments.is_none() || last > nest.outer {
             let wanted = vector_len(self.kernel, nest, last);
             grid.tile[last] =
-                common_factor(nest.extents[last], if self.affords(wanted) { wanted } else { 1 });
+                dividing_tile(self.kernel, nest.extents[last], if self.affords(wanted) { wanted } else { 1 });
         }
 
         let (outputs, groups) = (grid.tiles(nest, 0..nest.outer), FoldGroup::all(nest));
@@ -201,6 +201,9 @@ impl Sizes<'_> {
                 break;
             }
             grid.lanes *= 2;
+        }
+        if self.kernel.dynamic {
+            grid.lanes = 1 << (grid.lanes.ilog2() / 4 * 4);
         }
         let each = tiles.div_ceil(grid.lanes);
         if !self.kernel.dynamic && self.affords(grid.points() * unroll) {

@@ -13,7 +13,7 @@ use tensel_core::kernel::{Kernel, Nest};
 use tensel_core::scalar::ScalarType;
 
 use super::schedule::vector_len;
-use super::{Method, common_factor, knob};
+use super::{Method, dividing_tile, knob};
 use crate::Target;
 use crate::planner::Planner;
 use crate::shader::{FoldGroup, Outputs, Point, Shader, State, loop_trips};
@@ -41,7 +41,7 @@ impl<'a> MergePath<'a> {
         }
         let (mut tile, last) = (vec![1; nest.extents.len()], nest.outer - 1);
         if last > 0 {
-            tile[last] = common_factor(nest.extents[last], vector_len(kernel, nest, last).min(4));
+            tile[last] = dividing_tile(kernel, nest.extents[last], vector_len(kernel, nest, last).min(4));
         }
         let (column_count, size) = (
             nest.outer_points() / nest.extents[0] / tile[last],

@@ -6,7 +6,7 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::{Kernel, Nest};
 
 use super::schedule::vector_len;
-use super::{Method, common_factor, knob};
+use super::{Method, dividing_tile, knob};
 use crate::Target;
 use crate::planner::Planner;
 use crate::shader::{Outputs, Point, Shader, VECTOR_BYTES, from_words, loop_trips, to_words, word_count};
@@ -50,8 +50,11 @@ impl Transposition {
             for order in [&store_order, &load_order] {
                 let mut left = run;
                 for &l in order.iter().rev() {
-                    let whole =
-                        if kernel.dynamic { nest.extents[l].next_power_of_two() } else { nest.extents[l] };
+                    let whole = match nest.extents[l] {
+                        extent if !kernel.dynamic => extent,
+                        ..=8 => 8,
+                        _ => capacity,
+                    };
                     lengths[l] = lengths[l].max(whole.min(left.next_power_of_two()));
                     left = left.div_ceil(lengths[l]);
                 }
@@ -88,7 +91,7 @@ impl Transposition {
         let (fastest, mut tile) = (order[order.len() - 1], vec![1; nest.outer]);
         let wanted = vector_len(shader.kernel, nest, fastest)
             .min(VECTOR_BYTES / nest.body[self.load].ty.size().min(4));
-        tile[fastest] = common_factor(self.lengths[fastest] | nest.extents[fastest], wanted);
+        tile[fastest] = dividing_tile(shader.kernel, self.lengths[fastest] | nest.extents[fastest], wanted);
         let radices: Vec<usize> = order.iter().map(|&l| self.lengths[l] / tile[l]).collect();
         let count: usize = radices.iter().product();
 

@@ -50,7 +50,7 @@ impl Shader<'_> {
             let together = index.alignment(1 << (guard.extent | VECTOR_BYTES).trailing_zeros());
             let (index, extent) = (index.divided(together).0, guard.extent / together);
             let (least, greatest) = index.range();
-            if least < 0 || greatest >= extent as i64 {
+            if self.checks(least < 0 || greatest >= extent as i64) {
                 let test = format!("{} < {}", self.sum(&index), self.number(extent));
                 conditions.push(self.bind("ok", test));
             }
@@ -70,7 +70,7 @@ impl Shader<'_> {
         let ((least, greatest), last) = (unit.range(), (operand.len - 1) / elements);
         let mut at = self.sum(&unit);
         let mut reach = (least, greatest);
-        if least < 0 || greatest > last as i64 {
+        if self.checks(least < 0 || greatest > last as i64) {
             reach = (least.clamp(0, last as i64), greatest.clamp(0, last as i64));
             at = format!("min({at}, {})", self.number(reach.1 as usize));
         }

@@ -10,8 +10,7 @@ use std::ops::Range;
 use tensel_core::kernel::Kernel;
 use tensel_core::{Result, ensure};
 
-use super::uniforms::Uniforms;
-use super::{vector, words_type};
+use super::{uniforms, vector, words_type};
 use crate::{BUFFER_PADDING, Target};
 
 /// The coarsest alignment that a device may ask of a binding's offset.
@@ -120,7 +119,7 @@ impl Bindings {
     }
 
     /// The declarations of the bindings and their accessors, and what to bind.
-    pub fn lay_out(&self, target: &Target, uniforms: &mut Uniforms) -> Result<(String, Layout)> {
+    pub fn lay_out(&self, target: &Target, dynamic: bool) -> Result<(String, Layout)> {
         let arenas = self.arenas(target)?;
         let (mut variables, mut accessors) = (Vec::new(), Vec::new());
         let mut declare = |name: &str, writable: bool, ty: &str| {
@@ -141,7 +140,7 @@ impl Bindings {
                     _ => format!(
                         "(at {} {})",
                         if shift < 0 { '-' } else { '+' },
-                        uniforms.number(shift.unsigned_abs() as u32)
+                        uniforms::number(shift.unsigned_abs() as u32, dynamic)
                     ),
                 };
                 accessors.extend(array.accessors(&self.uses[operand], &at));

@@ -7,7 +7,6 @@ use tensel_core::scalar::{Scalar, ScalarType};
 use super::access::{Fill, Write};
 use super::scalar::{apply, from_bits, from_words, literal, word_count};
 use super::{Point, Shader};
-use crate::Word;
 
 /// Some of a nest's stores and traps.
 pub(crate) struct Outputs<'a> {
@@ -80,13 +79,13 @@ impl Shader<'_> {
     }
 
     /// The constants of a dynamic kernel may follow from its extents, as a mean's divisor does.
-    fn scalar(&mut self, value: Scalar) -> String {
+    fn scalar(&self, value: Scalar) -> String {
         if !self.kernel.dynamic || value.ty().size() < 4 {
             return literal(value);
         }
         let halves = [value.bits() as u32, (value.bits() >> 32) as u32];
         let words: Vec<String> =
-            halves[..word_count(value.ty())].iter().map(|&w| self.uniforms.number(w)).collect();
+            halves[..word_count(value.ty())].iter().map(|&w| self.number(w as usize)).collect();
         from_words(value.ty(), &words)
     }
 
@@ -102,8 +101,7 @@ impl Shader<'_> {
             Source::Index(index) => from_words(ScalarType::I32, &[self.index(index, point)]),
             &Source::Param(index) => {
                 let halves = [false, true].into_iter().take(word_count(ty));
-                let words: Vec<String> =
-                    halves.map(|high| self.uniforms.word(Word::Param { index, high })).collect();
+                let words: Vec<String> = halves.map(|high| self.uniforms.param(index, high)).collect();
                 if ty.size() < 4 { from_bits(ty, &words[0], "0u") } else { from_words(ty, &words) }
             }
             &Source::Search(operand) => {

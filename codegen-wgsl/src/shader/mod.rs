@@ -29,7 +29,7 @@ use tensel_core::{Result, ensure};
 use self::bindings::Bindings;
 pub(crate) use self::bindings::{Arena, Layout};
 use self::uniforms::Uniforms;
-use crate::{Dispatch, Target, Word, library};
+use crate::{Dispatch, Target, library};
 
 /// The bytes of the widest load or store.
 pub(crate) const VECTOR_BYTES: usize = 16;
@@ -67,7 +67,7 @@ impl<'a> Shader<'a> {
             main: include_str!("entry.wgsl").into(),
             scopes: vec![HashMap::new()],
             names_taken: HashMap::new(),
-            uniforms: Uniforms::new(kernel.dynamic),
+            uniforms: Uniforms::default(),
             bindings: Bindings::default(),
         };
         shader.constant("WORKGROUP_SIZE", workgroup_size);
@@ -158,22 +158,24 @@ impl<'a> Shader<'a> {
     }
 
     /// A `u32` that may differ between the launches of a dynamic kernel.
-    pub fn number(&mut self, value: usize) -> String {
-        self.uniforms.number(value as u32)
+    pub fn number(&self, value: usize) -> String {
+        uniforms::number(value as u32, self.kernel.dynamic)
+    }
+
+    /// Whether to write a check, given whether it `may_fail` with the present extents. A dynamic kernel
+    /// always checks, so that it stays one shader.
+    pub fn checks(&self, may_fail: bool) -> bool {
+        may_fail || self.kernel.dynamic
     }
 
     /// Gives a skeleton a number that may differ between the launches of a dynamic kernel.
     pub fn define(&mut self, name: &str, value: usize) {
-        if self.kernel.dynamic {
-            self.pass(name, value)
-        } else {
-            self.line(format_args!("let {name} = {value}u;"))
-        }
+        self.line(format_args!("let {name} = {};", self.number(value)));
     }
 
     /// Gives a skeleton a number that is always data, so that one shader serves every value.
     pub fn pass(&mut self, name: &str, value: usize) {
-        let value = self.uniforms.own_slot(Word::Number(value as u32));
+        let value = uniforms::as_data(value as u32);
         self.line(format_args!("let {name} = {value};"));
     }
 
@@ -210,11 +212,13 @@ impl<'a> Shader<'a> {
 
     /// The dispatch, with its bindings still to be taken from the layout.
     pub fn finish(mut self) -> Result<(Dispatch, Layout)> {
-        let (buffers, layout) = self.bindings.lay_out(self.target, &mut self.uniforms)?;
+        let (buffers, layout) = self.bindings.lay_out(self.target, self.kernel.dynamic)?;
         if self.target.declares_subgroups && self.main.contains("subgroup") {
             self.declarations.insert(0, "enable subgroups;\n".into());
         }
-        let parts = [self.declarations.join("\n"), self.uniforms.declaration(), buffers, self.main + "}"];
+        let [buffers, main] = [&buffers, &self.main].map(|text| self.uniforms.resolve(text));
+        let (launch, uniforms) = self.uniforms.finish();
+        let parts = [self.declarations.join("\n"), launch, buffers, main + "}"];
         let mut wgsl = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         for item in library::needed_by(&wgsl, self.target) {
             wgsl.extend(["\n\n", item]);
@@ -226,7 +230,6 @@ impl<'a> Shader<'a> {
         ensure!(layers <= most, Limit, "{} workgroups are more than the device can launch", self.workgroups);
         let rows = self.workgroups.div_ceil(layers * most);
         let workgroups = [self.workgroups.div_ceil(layers * rows), rows, layers].map(|count| count as u32);
-        let uniforms = self.uniforms.into_words();
         Ok((Dispatch { name: self.name, wgsl, bindings: Vec::new(), uniforms, workgroups }, layout))
     }
 }

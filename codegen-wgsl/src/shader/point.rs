@@ -132,12 +132,7 @@ impl Shader<'_> {
         self.digits_by(number, radices, |_, radix| format!("{radix}u"))
     }
 
-    fn digits_by(
-        &mut self,
-        number: &str,
-        radices: &[usize],
-        say: fn(&mut Self, usize) -> String,
-    ) -> Vec<String> {
+    fn digits_by(&mut self, number: &str, radices: &[usize], say: fn(&Self, usize) -> String) -> Vec<String> {
         let mut rest = number.to_owned();
         let mut digits = vec!["0u".to_owned(); radices.len()];
         for (place, &radix) in radices.iter().enumerate().rev().filter(|(_, radix)| **radix > 1) {
@@ -164,7 +159,7 @@ impl Shader<'_> {
 
     /// Keeps `number`, which is below `bound`, below `count`. Gives it, and the condition that it was so.
     pub fn clamp(&mut self, number: &str, bound: usize, count: usize) -> (String, Option<String>) {
-        if bound <= count {
+        if !self.checks(bound > count) {
             return (number.into(), None);
         }
         let last = self.number(count - 1);
@@ -179,7 +174,7 @@ impl Shader<'_> {
         let mut conditions = point.conditions.clone();
         for (Coordinate { number, tiles, tile, within }, extent) in point.coordinates.iter().zip(extents) {
             let reached = extent.saturating_sub(*within).div_ceil(*tile);
-            if reached < *tiles {
+            if (number.is_some() || reached == 0) && self.checks(reached < *tiles) {
                 let (number, reached) = (number.as_deref().unwrap_or("0u"), self.number(reached));
                 conditions.push(self.bind("ok", format!("{number} < {reached}")));
             }

@@ -1,51 +1,57 @@
 //! The values that reach a shader as data: a launch's scalars, and a dynamic kernel's numbers.
+//!
+//! While a shader is being written, such a number stands in its text between two marks, so that equal
+//! expressions are still seen to be equal. At the end each occurrence gets a slot of its own: the text then
+//! does not depend on which numbers happened to coincide.
 
+use super::COMPONENTS;
 use crate::Word;
 
+const MARK: char = '§';
+
+/// A `u32` that is read from the uniforms.
+pub(super) fn as_data(value: u32) -> String {
+    format!("{MARK}{value}{MARK}")
+}
+
+/// A `u32` that is data if the kernel is dynamic.
+pub(super) fn number(value: u32, dynamic: bool) -> String {
+    if dynamic { as_data(value) } else { format!("{value}u") }
+}
+
+#[derive(Default)]
 pub(super) struct Uniforms {
-    dynamic: bool,
     words: Vec<Word>,
 }
 
 impl Uniforms {
-    pub fn new(dynamic: bool) -> Self {
-        Self { dynamic, words: Vec::new() }
+    pub fn param(&mut self, index: usize, high: bool) -> String {
+        let word = Word::Param { index, high };
+        self.words.iter().position(|&other| other == word).map_or_else(|| self.add(word), slot)
     }
 
-    pub fn number(&mut self, value: u32) -> String {
-        if self.dynamic { self.word(Word::Number(value)) } else { format!("{value}u") }
-    }
-
-    pub fn word(&mut self, word: Word) -> String {
-        match self.words.iter().position(|&other| other == word) {
-            Some(slot) => format!("launch.{}", self.field(slot)),
-            None => self.own_slot(word),
-        }
-    }
-
-    /// A new field, even if another holds the same.
-    pub fn own_slot(&mut self, word: Word) -> String {
+    fn add(&mut self, word: Word) -> String {
         self.words.push(word);
-        format!("launch.{}", self.field(self.words.len() - 1))
+        slot(self.words.len() - 1)
     }
 
-    fn field(&self, slot: usize) -> String {
-        match self.words[slot] {
-            Word::Number(_) => format!("number{slot}"),
-            Word::Param { index, high } => format!("param{index}{}", if high { "_high" } else { "" }),
-        }
+    /// Replaces each number that is data with its slot.
+    pub fn resolve(&mut self, text: &str) -> String {
+        let piece = |(place, piece): (usize, &str)| match piece.parse() {
+            Ok(value) if place % 2 == 1 => self.add(Word::Number(value)),
+            _ => piece.to_owned(),
+        };
+        text.split(MARK).enumerate().map(piece).collect()
     }
 
-    pub fn declaration(&self) -> String {
-        if self.words.is_empty() {
-            return String::new();
-        }
-        let fields: String =
-            (0..self.words.len()).map(|slot| format!("    {}: u32,\n", self.field(slot))).collect();
-        format!("struct Launch {{\n{fields}}}\n\n@group(1) @binding(0) var<uniform> launch: Launch;")
+    /// The declaration of the uniform buffer, and its contents.
+    pub fn finish(self) -> (String, Vec<Word>) {
+        let vectors = self.words.len().div_ceil(4);
+        let declaration = format!("@group(1) @binding(0) var<uniform> launch: array<vec4<u32>, {vectors}>;");
+        (if vectors > 0 { declaration } else { String::new() }, self.words)
     }
+}
 
-    pub fn into_words(self) -> Vec<Word> {
-        self.words
-    }
+fn slot(number: usize) -> String {
+    format!("launch[{}].{}", number / 4, COMPONENTS[number % 4])
 }

@@ -14,7 +14,7 @@ fn each_kind(salt: u64, stream: impl Fn(&Gpu) -> Gpu) {
     for (kind, generate) in KINDS.into_iter().filter(|(kind, _)| kind.contains(&only)) {
         for seed in (0..seeds).map(|seed: u64| seed + 1000 * salt) {
             let mut case = generate(&mut Rng::with_seed(seed));
-            case.kernel.dynamic = seed % 5 == 4;
+            case.kernel.dynamic = seed % 3 == 2;
             check(&mut [stream(&gpus[seed as usize % 2])], &case, &format!("{kind} with seed {seed}"));
         }
     }
