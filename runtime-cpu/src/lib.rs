@@ -5,17 +5,23 @@
 
 mod block;
 mod launch;
+mod loops;
 mod memory;
+mod pattern;
+mod relayout;
+mod resample;
 mod scan;
+mod select;
 mod simd;
 mod sort;
 mod team;
+mod window;
 
 use std::sync::atomic::AtomicU64;
 
 use tensel_core::Result;
 use tensel_core::backend::Backend;
-use tensel_core::kernel::{Kernel, Work};
+use tensel_core::kernel::Kernel;
 use tensel_core::scalar::Scalar;
 
 use launch::{Launch, Method, NO_TRAP};
@@ -99,11 +105,7 @@ impl Backend for Cpu {
     }
 
     fn prepare(&mut self, kernel: &Kernel, _: &[Option<&Buffer>], _: &str) -> Result<Prepared> {
-        Ok(Prepared(match &kernel.work {
-            Work::Nest(nest) => Box::new(block::Blocked::new(kernel, nest)?),
-            Work::Scan => Box::new(scan::Scan::new(kernel.operands[0].len)?),
-            Work::Sort { bound } => Box::new(sort::Sort::new(kernel.operands[0].len, *bound)?),
-        }))
+        select::method(self.level, kernel).map(Prepared)
     }
 
     fn launch(&mut self, kernel: &mut Prepared, buffers: &[&Buffer], params: &[Scalar]) -> Result<()> {

@@ -8,6 +8,7 @@ use tensel_core::kernel::{Access, Affine};
 
 use super::ops::Block;
 use super::tile::Area;
+use crate::loops::inside;
 use crate::memory::cast;
 use crate::simd::*;
 
@@ -79,20 +80,6 @@ impl Plane {
         self.origin + reaches[0].min(0) + reaches[1].min(0) >= 0
             && self.origin + reaches[0].max(0) + reaches[1].max(0) < extent
     }
-}
-
-/// The part of `trips` in which `0 <= start + trip * step < extent`.
-#[inline]
-pub fn inside(start: i64, step: i64, extent: i64, trips: Range<usize>) -> Range<usize> {
-    let (start, step) = if step < 0 { (extent - 1 - start, -step) } else { (start, step) };
-    let reaching = |bound: i64| match step {
-        _ if start >= bound => 0,
-        0 => usize::MAX,
-        1 => (bound - start) as usize,
-        _ => ((bound - start) as usize).div_ceil(step as usize),
-    };
-    let first = reaching(0).max(trips.start).min(trips.end);
-    first..reaching(extent).min(trips.end).max(first)
 }
 
 impl Place {

@@ -14,6 +14,7 @@ use super::access::{Linear, Place};
 use super::program::{Action, Direction, Instruction, LAUNCH, Program, Stage, Value};
 use super::tile::{Shape, Tile, loops_of};
 use super::{fold, layout, ops};
+use crate::pattern::Rescale;
 
 /// What is known of a value.
 #[derive(Clone, Copy)]
@@ -65,8 +66,15 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// The program, and the accumulator of each fold.
-    pub fn compile(mut self) -> (Program, Vec<Value>) {
+    /// Compiles a nest with no folds whose `Folded(0)` is supplied as a block of `ty`. Gives that value too.
+    pub fn compile_epilogue(mut self, ty: ScalarType) -> (Program, Value) {
+        let loops = all_of(0..self.nest.outer);
+        self.facts.push(Facts { ty, shape: self.tile.shape(loops), loops });
+        self.accumulators.push(0);
+        (self.compile(), 0)
+    }
+
+    pub fn compile(mut self) -> Program {
         let nest = self.nest;
         let stages = nest.folds.chunk_by(|a, b| a.stage == b.stage).map(|folds| self.stage(folds)).collect();
         let (sweeping, single): (Vec<_>, Vec<_>) = nest.stores.iter().partition(|store| nest.sweeps(store));
@@ -82,7 +90,7 @@ impl<'a> Compiler<'a> {
         let mut program = Program { tile: self.tile, stages, results, sweep, stores, ..Program::default() };
         self.aim(&mut program);
         layout::assign_homes(&mut program, &self.facts, &self.accumulators);
-        (program, self.accumulators)
+        program
     }
 
     /// Saves the copy from a block to the only result.
@@ -91,7 +99,7 @@ impl<'a> Compiler<'a> {
         let Action::Store { place, offsets: None, is_conditional: false } = &store.action else { return };
         let Some(last) = program.results.last() else { return };
         if self.kernel.operands[place.operand].usage == Usage::Write
-            && matches!(last.action, Action::Apply(_))
+            && matches!(last.action, Action::Apply(_) | Action::Rescale(..))
             && (last.values[0], last.loops) == (store.values[2], store.loops)
         {
             let aim =
@@ -177,20 +185,35 @@ impl<'a> Compiler<'a> {
         instruction(action, facts, value, &[offsets.unwrap_or(value), value, condition])
     }
 
+    /// The value of a node, which is compiled now with all it needs, unless the pass already has it.
     fn node(&mut self, root: NodeId) -> Value {
-        let body = &self.nest.body;
-        for id in if self.nodes[root.index()].is_some() { Vec::new() } else { body.needed_by([root]) } {
-            if self.nodes[id.index()].is_none() {
-                let args: Vec<Value> =
-                    body[id].args.iter().filter_map(|arg| self.nodes[arg.index()]).collect();
-                self.nodes[id.index()] = Some(match &body[id].expr {
-                    Expr::Const(value) => self.constant(*value),
-                    Expr::Source(source) => self.source(source, body[id].ty, &args),
-                    Expr::Apply(op) => self.apply(*op, body[id].ty, &args),
+        let (body, mut pending) = (&self.nest.body, vec![root]);
+        while let Some(&id) = pending.last() {
+            let rescale = Rescale::find(body, id);
+            let args = rescale.as_ref().map_or(&body[id].args[..], |rescale| &rescale.args);
+            if self.nodes[id.index()].is_some() {
+                pending.pop();
+            } else if let Some(&missing) = args.iter().find(|arg| self.nodes[arg.index()].is_none()) {
+                pending.push(missing);
+            } else {
+                let args: Vec<Value> = args.iter().filter_map(|arg| self.nodes[arg.index()]).collect();
+                self.nodes[id.index()] = Some(match (&body[id].expr, rescale) {
+                    (_, Some(rescale)) => self.rescale(rescale, body[id].ty, &args),
+                    (Expr::Const(value), _) => self.constant(*value),
+                    (Expr::Source(source), _) => self.source(source, body[id].ty, &args),
+                    (Expr::Apply(op), _) => self.apply(*op, body[id].ty, &args),
                 });
             }
         }
         self.nodes[root.index()].expect("it was just compiled")
+    }
+
+    fn rescale(&mut self, rescale: Rescale, ty: ScalarType, args: &[Value]) -> Value {
+        let facts = self.joined(Facts { ty, ..self.facts[args[0]] }, args);
+        let scales = self.facts[args[1]].shape.union(self.facts[args[2]].shape);
+        let args =
+            [self.expand(args[0], facts.shape), self.expand(args[1], scales), self.expand(args[2], scales)];
+        self.emit(Action::Rescale(rescale, (scales != facts.shape).then_some(scales)), facts, &args)
     }
 
     fn source(&mut self, source: &Source, ty: ScalarType, args: &[Value]) -> Value {

@@ -6,7 +6,7 @@ use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
 
 use super::ops::Block;
 use super::tile::Area;
-use crate::memory::{Elements, cast};
+use crate::memory::cast;
 use crate::simd::reducer::{Greatest, GreatestNumber, Reducer, with_reducer};
 use crate::simd::*;
 
@@ -40,12 +40,6 @@ pub fn finder(op: BinaryOp, ty: ScalarType) -> Folder {
         (ScalarType::I32, _) => find::<i32, Greatest>,
         _ => find::<i64, Greatest>,
     }
-}
-
-/// The low bytes of a scalar.
-#[inline(always)]
-pub fn lane_of<T: Lane>(value: Scalar) -> T {
-    value.bits().to_le_bytes().read(0)
 }
 
 /// Combines `count` terms from `at` on, lane by lane. Lanes that get none hold the identity.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 use tensel_core::scalar::Scalar;
 
 use super::access::{Offsets, Plane, Region};
@@ -12,11 +12,9 @@ use super::program::{Action, Direction, Instruction, Program};
 use super::search::search;
 use super::tile::{Area, Shape};
 use crate::launch::Launch;
+use crate::loops::Point;
 use crate::memory::{self, LINE, Scratch, cast};
 use crate::simd::*;
-
-/// An index for each loop.
-pub type Point = SmallVec<[usize; 12]>;
 
 pub struct Machine<'a> {
     program: &'a Program,
@@ -67,6 +65,9 @@ impl<'a> Machine<'a> {
         let [result, first, second, third] = blocks;
         match &instruction.action {
             Action::Apply(apply) => apply(level, area.span(), &blocks),
+            Action::Rescale(rescale, scales) => {
+                super::rescale::run(level, rescale, *scales, size, area, &blocks)
+            }
             Action::Constant(value) => set(result, *value),
             Action::Param(param) => set(result, self.launch.params[*param]),
             Action::Index(index) => count(level, cast(result), index.at(&self.point), area),

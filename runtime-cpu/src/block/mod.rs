@@ -5,11 +5,13 @@
 
 mod access;
 mod compile;
+pub mod epilogue;
 mod fold;
 mod layout;
 mod machine;
-mod ops;
+pub mod ops;
 mod program;
+mod rescale;
 mod search;
 mod tile;
 
@@ -21,13 +23,16 @@ use tensel_core::kernel::{Kernel, Nest, Step};
 use tensel_core::scalar::{Op, Scalar, UnaryOp};
 
 use crate::launch::{Launch, Method};
+use crate::loops::Point;
 use crate::memory::{self, Buffer, Scratch, cast};
 use crate::team::Team;
 use compile::Compiler;
+pub use epilogue::Epilogue;
 use fold::Folding;
-use machine::{Machine, Point};
+use machine::Machine;
 use program::{Action, Instruction, Program};
-use tile::{Area, Side, Tile};
+pub use tile::Tile;
+use tile::{Area, Side};
 
 /// A reduction is split if it has fewer outer tiles than this, into about this many parts in all. The
 /// number is fixed so that results do not depend on the threads.
@@ -65,7 +70,7 @@ impl Blocked {
     pub fn new(kernel: &Kernel, nest: &Nest) -> Result<Self> {
         let nest = &nest.resampling_by_gathers();
         let tile = Tile::choose(nest);
-        let (program, _) = Compiler::new(kernel, nest, tile).compile();
+        let program = Compiler::new(kernel, nest, tile).compile();
         let strides: Vec<usize> = (0..nest.extents.len()).map(|l| tile.len(l)).collect();
         let counts: Vec<usize> =
             nest.extents.iter().zip(&strides).map(|(n, stride)| n.div_ceil(*stride)).collect();
@@ -287,6 +292,6 @@ impl<'a> Walk<'a> {
 
 fn fill(block: ops::Block, count: usize, value: Scalar) {
     crate::simd::with_size!(value.ty().size(), |T| {
-        cast::<u8, T>(block)[..count].iter().for_each(|cell| cell.set(fold::lane_of(value)))
+        cast::<u8, T>(block)[..count].iter().for_each(|cell| cell.set(crate::simd::lane_of(value)))
     })
 }

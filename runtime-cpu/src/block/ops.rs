@@ -82,20 +82,8 @@ pub fn find(op: Op, from: ScalarType, to: ScalarType) -> Option<Loop> {
         Op::Select => {
             Some(with_size!(to.size(), |T| elements!(|test: u8, a: T, b: T| if test != 0 { a } else { b })))
         }
-        Op::ApplyScale { double_round: false } => {
-            Some(elements!(|x: i32, m: i32, s: i32| apply_scale(x, m, s, 0)))
-        }
-        Op::ApplyScale { double_round: true } => Some(elements!(|x: i32, m: i32, s: i32| {
-            apply_scale(x, m, s, if s > 31 { (1 << 30) | (x & i32::MIN) } else { 0 })
-        })),
+        Op::ApplyScale { .. } => None,
     }
-}
-
-#[inline(always)]
-fn apply_scale(value: i32, multiplier: i32, shift: i32, nudge: i32) -> i32 {
-    let scaled = i64::from(value) * i64::from(multiplier) + i64::from(nudge);
-    // Rounding after all but the last shift is the same as adding half before it.
-    (((scaled >> ((shift - 1) & 63)) + 1) >> 1) as i32
 }
 
 fn unary(op: UnaryOp, ty: ScalarType) -> Option<Loop> {
@@ -309,7 +297,7 @@ fn convert(is_signed: bool, from: ScalarType, to: ScalarType) -> Option<Loop> {
         (F32, BF16, _) => elements!(|a: f32| round_to_bf16(a)),
         (F16, F32, _) => |level, count, &[out, a, ..]| {
             vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
-                simd.store(cast::<u8, f32>(out), at, simd.load_f16(cast(a), at));
+                simd.store(cast::<u8, f32>(out), at, simd.widen_f16(simd.load(cast::<u8, u16>(a), at)));
             })
         },
         (F32, F16, _) => |level, count, &[out, a, ..]| {

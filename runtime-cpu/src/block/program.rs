@@ -6,6 +6,7 @@ use super::access::{Linear, Place};
 use super::fold::Folder;
 use super::ops::Loop;
 use super::tile::{Shape, Tile};
+use crate::pattern::Rescale;
 
 /// In a set of loops, stands for the start of a launch.
 pub const LAUNCH: u64 = 1 << 63;
@@ -51,6 +52,8 @@ pub struct Instruction {
 
 pub enum Action {
     Apply(Loop),
+    /// With the shape of the multipliers and shifts, if that is smaller than its own.
+    Rescale(Rescale, Option<Shape>),
     Constant(Scalar),
     Param(usize),
     Index(Linear),

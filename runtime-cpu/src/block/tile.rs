@@ -38,8 +38,6 @@ pub struct Area {
 }
 
 impl Shape {
-    pub const FULL: Self = Self { rows: true, columns: true };
-
     pub fn union(self, other: Self) -> Self {
         Self { rows: self.rows || other.rows, columns: self.columns || other.columns }
     }
@@ -62,6 +60,11 @@ impl Tile {
     pub fn new(rows: Option<(usize, usize)>, columns: Option<(usize, usize)>) -> Self {
         let side = |(along, len)| Side { along, len };
         Self { rows: rows.map(side), columns: columns.map(side) }
+    }
+
+    /// Some pixels of a row, each with all its channels if there is a loop over those.
+    pub fn of_pixels(pixels: (usize, usize), channels: Option<(usize, usize)>) -> Self {
+        Self::new(channels.and(Some(pixels)), channels.or(Some(pixels)))
     }
 
     pub fn choose(nest: &Nest) -> Self {
@@ -104,13 +107,13 @@ impl Tile {
             }
             None => BLOCK * 3 / 2,
         };
-        let columns = if extent <= most { extent } else { even_part(extent, most.min(BLOCK)) };
+        let columns = if extent <= most { extent } else { vector_part(extent, most.min(BLOCK)) };
         let room = BLOCK / columns;
+        let is_whole = columns == extent && !(nest.segments.is_some() && along == nest.outer);
         let is_dense = |l: usize| loads.iter().any(|(_, access)| access.address.steps[l] == columns as i64);
-        let rows = (loops
-            .filter(|&l| l != along && (l < nest.outer || along < nest.outer || columns == extent)))
-        .max_by_key(|&l| (Some(l) == crossed, nest.extents[l].min(room), is_dense(l), l < nest.outer))
-        .filter(|_| room > 1);
+        let rows = (loops.filter(|&l| l != along && (l < nest.outer || along < nest.outer || is_whole)))
+            .max_by_key(|&l| (Some(l) == crossed, nest.extents[l].min(room), is_dense(l), l < nest.outer))
+            .filter(|_| room > 1);
         Self::new(rows.map(|l| (l, nest.extents[l].min(room))), Some((along, columns)))
     }
 
@@ -151,8 +154,8 @@ impl Tile {
 }
 
 /// The length of equal parts of `extent` that are at most about `most` long and hold whole vectors.
-fn even_part(extent: usize, most: usize) -> usize {
-    extent.div_ceil(extent.div_ceil(most)).next_multiple_of(if most >= 256 { 64 } else { 16 })
+fn vector_part(extent: usize, most: usize) -> usize {
+    crate::loops::even_part(extent, most).next_multiple_of(if most >= 256 { 64 } else { 16 })
 }
 
 /// The set of loops that a source reads the index of.

@@ -33,11 +33,42 @@ pub trait Isa: Simd {
         }
     }
 
-    /// Loads and widens 16-bit floats.
+    /// Widens the 16-bit floats in the first half of `bits`.
     #[inline(always)]
-    fn load_f16(self, from: &[Cell<u16>], at: usize) -> Self::f32s {
-        let from = &from[at..][..Self::f32s::LEN];
-        Self::f32s::from_fn(self, |lane| f16::from_bits(from[lane].get()).to_f32())
+    fn widen_f16(self, bits: Self::u16s) -> Self::f32s {
+        Self::f32s::from_fn(self, |lane| f16::from_bits(bits[lane]).to_f32())
+    }
+
+    /// For each lane, the element of the two vectors at its index, modulo their number.
+    #[inline(always)]
+    fn pick(self, [low, high]: [Self::u32s; 2], indices: Self::u32s) -> Self::u32s {
+        let bytes = (indices & (2 * Self::u32s::LEN as u32 - 1)) * 0x0404_0404 + 0x0302_0100;
+        low.concat_swizzle_dyn(high, bytes.to_bytes())
+    }
+
+    /// The low byte of each lane, in the first quarter of the result.
+    #[inline(always)]
+    fn low_bytes(self, x: Self::u32s) -> Self::u8s {
+        x.narrow(x).narrow(x.narrow(x))
+    }
+
+    /// Widens the lanes and deals them to two vectors, in whatever order is cheapest.
+    #[inline(always)]
+    fn halves(self, x: Self::u32s) -> (Self::u64s, Self::u64s) {
+        x.widen()
+    }
+
+    /// The bits of the full signed products, in the order of [`Self::halves`].
+    #[inline(always)]
+    fn multiply_halves(self, a: Self::i32s, b: Self::i32s) -> (Self::u64s, Self::u64s) {
+        let (low, high) = a.widening_mul(b);
+        (low.bitcast(), high.bitcast())
+    }
+
+    /// Undoes [`Self::halves`], keeping the low bits.
+    #[inline(always)]
+    fn join_halves(self, first: Self::u64s, second: Self::u64s) -> Self::i32s {
+        first.narrow(second).bitcast()
     }
 
     /// Rounds to 16-bit floats, which fill the first half of the result.

@@ -6,6 +6,8 @@
 mod isa;
 pub mod math;
 pub mod reducer;
+pub mod rescale;
+pub mod widen;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;
 
@@ -37,6 +39,10 @@ impl Level {
         levels.push(Self(fearless_simd::Level::baseline()));
         levels.dedup_by_key(|level| level.to_string());
         levels
+    }
+
+    pub(crate) fn vector_bytes(self) -> usize {
+        vectorized!(self, |simd| simd.lanes::<u8>())
     }
 
     /// The available level that displays as `name`, ignoring case and hyphens.
@@ -121,6 +127,12 @@ macro_rules! lanes {
 lanes!(u8 => u8s, i8 => i8s, u16 => u16s, i16 => i16s, u32 => u32s, i32 => i32s, u64 => u64s, i64 => i64s);
 lanes!(f32 => f32s, f64 => f64s);
 
+/// The low bytes of a scalar.
+#[inline(always)]
+pub fn lane_of<T: Lane>(value: tensel_core::scalar::Scalar) -> T {
+    value.bits().to_le_bytes().read(0)
+}
+
 /// The native vector of `T`.
 pub type Vector<S, T> = <T as Lane>::Vector<S>;
 
@@ -168,6 +180,23 @@ pub trait Vectors: Isa {
         unsafe { from.checked(at, self.lanes::<T>()).cast::<Vector<Self, T>>().read_unaligned() }
     }
 
+    /// `N` vectors that start `step` elements apart.
+    #[inline(always)]
+    fn load_strided<T: Lane, const N: usize>(
+        self,
+        from: &[Cell<T>],
+        at: usize,
+        step: usize,
+    ) -> [Vector<Self, T>; N] {
+        let start = from.checked(at, step.saturating_mul(N - 1).saturating_add(self.lanes::<T>()));
+        let mut vectors = [self.splat(T::default()); N];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: as in `load`; the check covers the first vector, the last, and so all between.
+            *vector = unsafe { start.add(index * step).cast::<Vector<Self, T>>().read_unaligned() };
+        }
+        vectors
+    }
+
     #[inline(always)]
     fn store<T: Lane>(self, to: &[Cell<T>], at: usize, vector: Vector<Self, T>) {
         // SAFETY: as in `load`, and cells may be written through a shared reference.
@@ -185,6 +214,21 @@ pub trait Vectors: Isa {
         }
     }
 
+    /// Stores the low bytes of the first `count` lanes, or of all if there are no more.
+    #[inline(always)]
+    fn store_narrowed<T: Lane>(self, to: &[Cell<T>], at: usize, count: usize, vector: Self::i32s) {
+        let (lanes, wide) = (self.lanes::<i32>(), vector.bitcast::<Self::u32s>());
+        let narrow: Vector<Self, T> = match size_of::<T>() {
+            1 => self.low_bytes(wide).bitcast(),
+            2 => wide.narrow(wide).bitcast(),
+            _ => wide.bitcast(),
+        };
+        match count >= lanes {
+            true => crate::memory::copy(&to[at..][..lanes], &narrow.as_slice()[..lanes]),
+            false => self.store_first(to, at, count, narrow),
+        }
+    }
+
     /// Copies `count` elements. It reads whole vectors, but writes no more than it should.
     #[inline(always)]
     fn copy<T: Lane>(self, to: &[Cell<T>], to_at: usize, from: &[Cell<T>], from_at: usize, count: usize) {
@@ -196,7 +240,7 @@ pub trait Vectors: Isa {
     /// Where each vector of `count` elements starts.
     #[inline(always)]
     fn steps<T: Lane>(self, count: usize) -> Steps {
-        Steps { next: 0, end: count, step: self.lanes::<T>() }
+        Steps::new(count, self.lanes::<T>())
     }
 
     /// Which lanes are among the first `count`.
@@ -213,6 +257,13 @@ pub struct Steps {
     next: usize,
     end: usize,
     step: usize,
+}
+
+impl Steps {
+    #[inline(always)]
+    pub fn new(end: usize, step: usize) -> Self {
+        Self { next: 0, end, step }
+    }
 }
 
 impl Iterator for Steps {

@@ -10,7 +10,6 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Avx2, Avx512, Sse2, kernel};
 
 use super::Isa;
-use crate::memory::Elements;
 
 /// Evaluates intrinsics of one level, on arguments that are converted to the given types.
 macro_rules! intrinsics {
@@ -35,6 +34,25 @@ macro_rules! bounds {
     };
 }
 
+/// x86 multiplies the even lanes into 64 bits, so the halves are the even lanes and the odd ones.
+macro_rules! even_and_odd {
+    ($level:ident, $vector:ty, $multiply:ident) => {
+        #[inline(always)]
+        fn halves(self, x: Self::u32s) -> (Self::u64s, Self::u64s) {
+            (x.bitcast::<Self::u64s>() & u64::from(u32::MAX), x.bitcast::<Self::u64s>() >> 32)
+        }
+
+        #[inline(always)]
+        fn multiply_halves(self, a: Self::i32s, b: Self::i32s) -> (Self::u64s, Self::u64s) {
+            let (odd_a, odd_b) = (self.halves(a.bitcast()).1, self.halves(b.bitcast()).1);
+            (
+                intrinsics!($level, self, (a: $vector = a, b: $vector = b) -> $vector { $multiply(a, b) }),
+                intrinsics!($level, self, (a: $vector = odd_a, b: $vector = odd_b) -> $vector { $multiply(a, b) }),
+            )
+        }
+    };
+}
+
 impl Isa for Sse2 {
     const NAME: &'static str = "SSE2";
 
@@ -45,10 +63,35 @@ impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
 
     bounds!();
+    even_and_odd!(Avx2, __m256i, _mm256_mul_epi32);
 
     #[inline(always)]
-    fn load_f16(self, from: &[Cell<u16>], at: usize) -> Self::f32s {
-        intrinsics!(Avx2, self, (x: __m128i = from.read::<__m128i>(at)) -> __m256 { _mm256_cvtph_ps(x) })
+    fn join_halves(self, even: Self::u64s, odd: Self::u64s) -> Self::i32s {
+        intrinsics!(Avx2, self, (even: __m256i = even, odd: __m256i = odd << 32) -> __m256i {
+            _mm256_blend_epi32::<0b1010_1010>(even, odd)
+        })
+    }
+
+    #[inline(always)]
+    fn pick(self, [low, high]: [Self::u32s; 2], indices: Self::u32s) -> Self::u32s {
+        intrinsics!(Avx2, self, (low: __m256i = low, high: __m256i = high, at: __m256i = indices) -> __m256i {
+            let low = _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(low, at));
+            let high = _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(high, at));
+            _mm256_castps_si256(_mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(at))))
+        })
+    }
+
+    #[inline(always)]
+    fn low_bytes(self, x: Self::u32s) -> Self::u8s {
+        intrinsics!(Avx2, self, (x: __m256i = x) -> __m256i {
+            let quarters = _mm256_shuffle_epi8(x, _mm256_set1_epi32(0x0c08_0400));
+            _mm256_permutevar8x32_epi32(quarters, _mm256_set1_epi64x(4 << 32))
+        })
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, bits: Self::u16s) -> Self::f32s {
+        intrinsics!(Avx2, self, (x: __m256i = bits) -> __m256 { _mm256_cvtph_ps(_mm256_castsi256_si128(x)) })
     }
 
     #[inline(always)]
@@ -63,6 +106,26 @@ impl Isa for Avx512 {
     const NAME: &'static str = "AVX-512";
 
     bounds!();
+    even_and_odd!(Avx512, __m512i, _mm512_mul_epi32);
+
+    #[inline(always)]
+    fn join_halves(self, even: Self::u64s, odd: Self::u64s) -> Self::i32s {
+        intrinsics!(Avx512, self, (even: __m512i = even, odd: __m512i = odd) -> __m512i {
+            _mm512_mask_shuffle_epi32::<0b1010_0000>(even, 0xaaaa, odd)
+        })
+    }
+
+    #[inline(always)]
+    fn pick(self, [low, high]: [Self::u32s; 2], indices: Self::u32s) -> Self::u32s {
+        intrinsics!(Avx512, self, (low: __m512i = low, high: __m512i = high, at: __m512i = indices) -> __m512i {
+            _mm512_permutex2var_epi32(low, at, high)
+        })
+    }
+
+    #[inline(always)]
+    fn low_bytes(self, x: Self::u32s) -> Self::u8s {
+        intrinsics!(Avx512, self, (x: __m512i = x) -> __m512i { _mm512_castsi128_si512(_mm512_cvtepi32_epi8(x)) })
+    }
 
     #[inline(always)]
     fn store_bytes(self, to: &[Cell<u8>], bytes: Self::u8s) {
@@ -74,8 +137,8 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn load_f16(self, from: &[Cell<u16>], at: usize) -> Self::f32s {
-        intrinsics!(Avx512, self, (x: __m256i = from.read::<__m256i>(at)) -> __m512 { _mm512_cvtph_ps(x) })
+    fn widen_f16(self, bits: Self::u16s) -> Self::f32s {
+        intrinsics!(Avx512, self, (x: __m512i = bits) -> __m512 { _mm512_cvtph_ps(_mm512_castsi512_si256(x)) })
     }
 
     #[inline(always)]

@@ -234,6 +234,20 @@ fn segments_with_any_body() {
 }
 
 #[test]
+fn rescales() {
+    for_seeds(100, |rng| {
+        let extents = extents(rng, 2, 5000);
+        let mut case = Case::new(rng, &extents, &[]);
+        let narrow = case.load(Usage::Read, I16, &[0, 1]);
+        let wide = case.cast(narrow, I32);
+        let byte = case.requantize(wide, rng.usize(..2));
+        let value = case.with_constant(Max, byte, random(rng, I8));
+        case.store(value, &[0, 1]);
+        case.check();
+    });
+}
+
+#[test]
 fn searches() {
     for_seeds(40, |rng| {
         let (len, count) = (rng.i32(1..3000), rng.usize(2..3000));

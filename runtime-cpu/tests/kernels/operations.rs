@@ -56,23 +56,11 @@ fn integer_operations_are_exact() {
     use UnaryOp::*;
     for ty in INTEGERS {
         [Neg, Abs, LeadingZeros, TrailingZeros, CountOnes].into_iter().for_each(|op| check(op, &[ty], ty));
-        for op in [
-            Add,
-            Sub,
-            Mul,
-            Div,
-            DivUnsigned,
-            Rem,
-            RemUnsigned,
-            And,
-            Or,
-            Xor,
-            Min,
-            Max,
-            MinUnsigned,
-            MaxUnsigned,
-        ] {
+        for op in [Add, Sub, Mul, Div, DivUnsigned, And, Or, Xor, Min, Max, MinUnsigned, MaxUnsigned] {
             check(op, &[ty, ty], ty);
+        }
+        for op in [Rem, RemUnsigned] {
+            case(op.into(), &[ty, ty], ty, 1001, |by| Scalar::from_bits(ty, by.bits().max(1))).check();
         }
         for op in [ShiftLeft, ShiftRight, ShiftRightUnsigned] {
             case(op.into(), &[ty, ty], ty, 1001, |by| {

@@ -5,7 +5,7 @@ use tensel_core::backend::Backend;
 use tensel_core::body::{Body, NodeId};
 use tensel_core::kernel::*;
 use tensel_core::reference;
-use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
+use tensel_core::scalar::{BinaryOp, Op, Scalar, ScalarType};
 use tensel_runtime_cpu::{Cpu, Level};
 
 /// A kernel under construction, with the contents of its operands.
@@ -28,6 +28,13 @@ pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
         }
     }
     (0..count).map(Seed).for_each(|seed| test(&mut Rng::with_seed(seed.0)));
+}
+
+/// Runs `test`, which names a method, for each seed below `count`. Most must have used `method`.
+pub fn expect_mostly(method: &str, count: u64, test: impl Fn(&mut Rng) -> &'static str) {
+    let used = std::cell::Cell::new(0);
+    for_seeds(count, |rng| used.set(used.get() + u64::from(test(rng) == method)));
+    assert!(used.get() * 2 > count, "only {} of {count} kernels used {method}", used.get());
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -148,6 +155,22 @@ impl Case {
 
     pub fn cast(&mut self, value: NodeId, to: ScalarType) -> NodeId {
         self.nest.body.cast(tensel_core::scalar::Cast::Signed, value, to)
+    }
+
+    /// Scales an `I32` to the range of `I8`, with a multiplier and a shift for each trip of loop `l`.
+    pub fn requantize(&mut self, value: NodeId, l: usize) -> NodeId {
+        let (mut rng, trips) = (self.rng.fork(), 0..self.nest.extents[l]);
+        let shifts = pick(&mut rng, &[(28, 42), (33, 42), (36, 40)]);
+        let multiplier =
+            self.load_values(Usage::Constant, l, trips.clone().map(|_| rng.i32(1 << 30..).into()));
+        let shift = self.load_values(Usage::Constant, l, trips.map(|_| rng.i32(shifts.0..shifts.1).into()));
+        let scaled =
+            self.nest.body.apply(Op::ApplyScale { double_round: rng.bool() }, &[value, multiplier, shift]);
+        let zero_point = rng.i32(-128..20);
+        let shifted = self.with_constant(BinaryOp::Add, scaled, zero_point);
+        let raised = self.with_constant(BinaryOp::Max, shifted, pick(&mut rng, &[-128, zero_point]));
+        let clamped = self.with_constant(BinaryOp::Min, raised, 127);
+        self.cast(clamped, ScalarType::I8)
     }
 
     pub fn fold(&mut self, stage: usize, step: Step, init: NodeId, term: NodeId) -> NodeId {

@@ -1,0 +1,83 @@
+//! Runs a [`Rescale`] as one loop over a block.
+
+use std::cell::Cell;
+
+use super::ops::Block;
+use super::tile::{Area, Shape};
+use crate::memory::cast;
+use crate::pattern::Rescale;
+use crate::simd::rescale::Scaler;
+use crate::simd::*;
+
+/// `scales` is the shape of the multipliers and shifts, where that is smaller than the values'.
+pub fn run(
+    level: Level,
+    rescale: &Rescale,
+    scales: Option<Shape>,
+    size: usize,
+    area: Area,
+    blocks: &[Block; 4],
+) {
+    let flat = Area { rows: 1, columns: area.span(), pitch: 0 };
+    let (area, per_row) = match scales {
+        None => (flat, false),
+        Some(Shape { rows: false, columns: false }) => (flat, true),
+        Some(shape) => (area, shape.rows),
+    };
+    let task =
+        Task { rescale, area, per_row, result: blocks[0], args: [1, 2, 3].map(|arg| cast(blocks[arg])) };
+    match size {
+        1 => vectorized!(level, |simd| task.run::<_, u8>(simd)),
+        2 => vectorized!(level, |simd| task.run::<_, u16>(simd)),
+        _ => vectorized!(level, |simd| task.run::<_, u32>(simd)),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    rescale: &'a Rescale,
+    area: Area,
+    per_row: bool,
+    result: Block<'a>,
+    args: [&'a [Cell<i32>]; 3],
+}
+
+impl Task<'_> {
+    #[inline(always)]
+    fn run<S: Isa, T: Lane>(self, simd: S) {
+        let (Area { rows, columns, pitch }, [values, multipliers, shifts]) = (self.area, self.args);
+        let (result, &Rescale { double_round, output, .. }) = (cast::<u8, T>(self.result), self.rescale);
+        macro_rules! rescale {
+            ($scaler:expr, $row:expr, $column:expr) => {{
+                let at = $row * pitch + $column;
+                let scaled = output.apply::<S>($scaler.apply(simd.load(values, at), double_round));
+                simd.store_narrowed(result, at, columns - $column, scaled);
+            }};
+        }
+        if self.per_row {
+            for row in 0..rows {
+                let scaler = Scaler::new(
+                    simd,
+                    simd.splat(multipliers[row].get()),
+                    simd.splat(shifts[row].get()),
+                    double_round,
+                );
+                for column in simd.steps::<i32>(columns) {
+                    rescale!(scaler, row, column);
+                }
+            }
+        } else {
+            for column in simd.steps::<i32>(columns) {
+                let scaler = Scaler::new(
+                    simd,
+                    simd.load(multipliers, column),
+                    simd.load(shifts, column),
+                    double_round,
+                );
+                for row in 0..rows {
+                    rescale!(scaler, row, column);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Moves a brick whose fast axis is the same on both sides.
+
+use std::cell::Cell;
+
+use crate::memory::{self, Elements};
+use crate::simd::*;
+
+/// A loop, with the bytes that it steps in the source and in the result.
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub len: usize,
+    pub from: i64,
+    pub to: i64,
+}
+
+impl Axis {
+    pub const SINGLE: Self = Self { len: 1, from: 0, to: 0 };
+}
+
+/// Elements of `size` bytes along three axes: repeats, rows and columns.
+#[derive(Clone, Copy)]
+pub struct Brick<'a> {
+    pub from: &'a [Cell<u8>],
+    pub to: &'a [Cell<u8>],
+    pub from_at: i64,
+    pub to_at: i64,
+    pub axes: [Axis; 3],
+    pub size: usize,
+}
+
+pub type Mover = fn(Level, &Brick);
+
+impl Brick<'_> {
+    /// Calls `each` with the start of every row on both sides.
+    #[inline(always)]
+    fn for_rows(&self, mut each: impl FnMut(usize, usize)) {
+        let [repeats, rows, _] = self.axes;
+        for repeat in 0..repeats.len as i64 {
+            let (from, to) = (self.from_at + repeat * repeats.from, self.to_at + repeat * repeats.to);
+            for row in 0..rows.len as i64 {
+                each((from + row * rows.from) as usize, (to + row * rows.to) as usize);
+            }
+        }
+    }
+}
+
+/// Columns are contiguous on both sides.
+pub fn copy_rows(level: Level, brick: &Brick) {
+    let (&Brick { from, to, .. }, bytes) = (brick, brick.axes[2].len * brick.size);
+    macro_rules! fixed {
+        ($bytes:literal) => {
+            vectorized!(level, |_| brick.for_rows(
+                #[inline(always)]
+                |from_at, to_at| memory::write(to, to_at, from.read::<[u8; $bytes]>(from_at))
+            ))
+        };
+    }
+    match bytes {
+        16 => fixed!(16),
+        32 => fixed!(32),
+        64 => fixed!(64),
+        128 => fixed!(128),
+        _ => vectorized!(level, |simd| brick.for_rows(
+            #[inline(always)]
+            |from_at, to_at| simd.copy(to, to_at, from, from_at, bytes)
+        )),
+    }
+}
+
+/// Each row of the result repeats one element.
+pub fn fill_rows(level: Level, brick: &Brick) {
+    let (&Brick { from, to, .. }, bytes) = (brick, brick.axes[2].len * brick.size);
+    with_size!(brick.size, |T| vectorized!(level, |simd| brick.for_rows(
+        #[inline(always)]
+        |from_at, to_at| {
+            let repeated = simd.splat(from.read::<T>(from_at)).to_bytes();
+            for at in simd.steps::<u8>(bytes) {
+                simd.store_first(to, to_at + at, bytes - at, repeated);
+            }
+        }
+    )));
+}
+
+/// Any strides.
+pub fn move_elements(_: Level, brick: &Brick) {
+    let &Brick { from, to, axes: [.., columns], .. } = brick;
+    with_size!(brick.size, |T| brick.for_rows(|from_at, to_at| {
+        for column in 0..columns.len as i64 {
+            let element: T = from.read((from_at as i64 + column * columns.from) as usize);
+            memory::write(to, (to_at as i64 + column * columns.to) as usize, element);
+        }
+    }));
+}

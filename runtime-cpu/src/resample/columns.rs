@@ -1,0 +1,188 @@
+//! Resamples one row along its length, from tables.
+//!
+//! Pixels with many channels are read as whole vectors. With few, a vector of results is shuffled out of
+//! two vectors of the source, however the pixels fall.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use tensel_core::kernel::{Interpolation, ResampledAxis};
+use tensel_core::scalar::ScalarType;
+
+use crate::memory::cast;
+use crate::simd::*;
+
+/// A type that bilinear samples are computed in.
+pub trait Blend: Lane {
+    fn weight(part: i32, total: i32) -> Self;
+
+    /// Gives the second pixel `weight`, and the first what is left of `whole`.
+    fn blend<S: Isa>(
+        pixels: [Vector<S, Self>; 2],
+        weight: Vector<S, Self>,
+        whole: Vector<S, Self>,
+    ) -> Vector<S, Self>;
+}
+
+impl Blend for f32 {
+    fn weight(part: i32, total: i32) -> Self {
+        part as f32 / total as f32
+    }
+
+    #[inline(always)]
+    fn blend<S: Isa>([a, b]: [S::f32s; 2], weight: S::f32s, whole: S::f32s) -> S::f32s {
+        b.mul_add(weight, a * (whole - weight))
+    }
+}
+
+impl Blend for i32 {
+    fn weight(part: i32, _: i32) -> Self {
+        part
+    }
+
+    #[inline(always)]
+    fn blend<S: Isa>([a, b]: [S::i32s; 2], weight: S::i32s, whole: S::i32s) -> S::i32s {
+        b * weight + a * (whole - weight)
+    }
+}
+
+/// Which of two taps is nearer.
+pub fn nearest(weight: i32, total: i32) -> usize {
+    usize::from(weight >= (total + 1) / 2)
+}
+
+type Kernel = fn(Level, &Columns, &[Cell<u8>], &[Cell<u8>]);
+
+/// How some consecutive pixels of a row are made. For the nearest pixel, the elements here are bytes.
+pub struct Columns {
+    /// The elements of the source row that are read. Places here count from its start.
+    pub reach: Range<usize>,
+    kernel: Kernel,
+    channels: usize,
+    len: usize,
+    whole: u32,
+    /// The places of each pixel's taps and the bits of its weight, if pixels are read whole.
+    pixels: Vec<([usize; 2], u32)>,
+    /// Otherwise, for each vector: where its results and its source start, and a table of its lanes. That
+    /// has an index into the source, or for a blend, both indices and then the weights.
+    vectors: Vec<[u32; 2]>,
+    lanes: Vec<u8>,
+}
+
+impl Columns {
+    pub fn new(
+        level: Level,
+        axis: &ResampledAxis,
+        coordinates: impl Iterator<Item = i64>,
+        channels: usize,
+        interpolation: Interpolation,
+        ty: ScalarType,
+    ) -> Self {
+        let (total, is_nearest) = (axis.scale.numerator, interpolation == Interpolation::Nearest);
+        let bits = |part| if ty.is_float() { f32::weight(part, total).to_bits() } else { part as u32 };
+        let taps = coordinates.map(|x| {
+            let (taps, weight) = axis.taps(x);
+            let taps = if is_nearest { [taps[nearest(weight, total)]; 2] } else { taps };
+            (taps.map(|tap| tap * axis.source.stride as usize), bits(weight))
+        });
+        let mut pixels: Vec<([usize; 2], u32)> = taps.collect();
+        let places = || pixels.iter().flat_map(|(taps, _)| *taps);
+        let reach = places().min().unwrap_or(0)..places().max().unwrap_or(0) + channels;
+        let (unit, lanes) =
+            if is_nearest { (ty.size(), level.vector_bytes()) } else { (1, level.vector_bytes() / 4) };
+        pixels.iter_mut().for_each(|(taps, _)| *taps = taps.map(|tap| (tap - reach.start) * unit));
+        let channels = channels * unit;
+        let is_narrow = 2 * channels <= lanes && axis.source.stride as usize * unit < lanes;
+        let kernel: Kernel = match (is_nearest, ty.is_float()) {
+            (true, _) => |level, columns, to, from| vectorized!(level, |simd| columns.copy(simd, to, from)),
+            (_, true) => {
+                |level, columns, to, from| vectorized!(level, |simd| columns.blend::<_, f32>(simd, to, from))
+            }
+            _ => {
+                |level, columns, to, from| vectorized!(level, |simd| columns.blend::<_, i32>(simd, to, from))
+            }
+        };
+        let (len, whole) = (pixels.len() * channels, bits(total));
+        let mut columns =
+            Self { reach, kernel, channels, len, whole, pixels, vectors: Vec::new(), lanes: Vec::new() };
+        if is_narrow {
+            columns.plan_shuffles(lanes, is_nearest);
+        }
+        columns
+    }
+
+    /// Gives each vector as many results as come from two vectors of the source.
+    fn plan_shuffles(&mut self, lanes: usize, is_nearest: bool) {
+        let (pixels, channels) = (std::mem::take(&mut self.pixels), self.channels);
+        let elements = pixels
+            .iter()
+            .flat_map(|(taps, weight)| (0..channels).map(move |c| (taps.map(|tap| tap + c), *weight)));
+        let (elements, mut first): (Vec<_>, _) = (elements.collect(), 0);
+        while first < elements.len() {
+            let ([mut low, mut high], mut count) = (elements[first].0, 0);
+            for ([a, b], _) in elements[first..].iter().take(lanes) {
+                if high.max(*b) - low.min(*a) >= 2 * lanes {
+                    break;
+                }
+                (low, high, count) = (low.min(*a), high.max(*b), count + 1);
+            }
+            let lanes = (0..lanes).map(|lane| elements[first + lane.min(count - 1)]);
+            if is_nearest {
+                self.lanes.extend(lanes.map(|([tap, _], _)| (tap - low) as u8));
+            } else {
+                let indices = lanes.clone().map(|([a, b], _)| (a - low) as u32 | ((b - low) as u32) << 16);
+                self.lanes.extend(indices.chain(lanes.map(|(_, weight)| weight)).flat_map(u32::to_ne_bytes));
+            }
+            self.vectors.push([first as u32, low as u32]);
+            first += count;
+        }
+    }
+
+    pub fn run(&self, level: Level, to: &[Cell<u8>], from: &[Cell<u8>]) {
+        (self.kernel)(level, self, to, from);
+    }
+
+    // A vector may spill into the results after it, which are stored later.
+    #[inline(always)]
+    fn copy<S: Isa>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
+        let (lanes, channels, len) = (simd.lanes::<u8>(), self.channels, self.len);
+        for (pixel, &([tap, _], _)) in self.pixels.iter().enumerate() {
+            for channel in simd.steps::<u8>(channels) {
+                let at = pixel * channels + channel;
+                simd.store_first(to, at, len - at, simd.load(from, tap + channel));
+            }
+        }
+        for (&[at, start], indices) in self.vectors.iter().zip(self.lanes.chunks_exact(lanes)) {
+            let ([low, high], at) = (simd.load_strided(from, start as usize, lanes), at as usize);
+            simd.store_first(to, at, len - at, low.concat_swizzle_dyn(high, simd.load(indices, 0)));
+        }
+    }
+
+    #[inline(always)]
+    fn blend<S: Isa, T: Blend>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
+        let (to, from, channels, len) = (cast::<u8, T>(to), cast::<u8, T>(from), self.channels, self.len);
+        let (bytes, whole) = (simd.lanes::<u8>(), simd.splat(self.whole).bitcast());
+        for (pixel, &([left, right], weight)) in self.pixels.iter().enumerate() {
+            let weight = simd.splat(weight).bitcast();
+            for channel in simd.steps::<T>(channels) {
+                let (at, pixels) = (
+                    pixel * channels + channel,
+                    [simd.load(from, left + channel), simd.load(from, right + channel)],
+                );
+                simd.store_first(to, at, len - at, T::blend::<S>(pixels, weight, whole));
+            }
+        }
+        for (&[at, start], table) in self.vectors.iter().zip(self.lanes.chunks_exact(2 * bytes)) {
+            let (window, at) =
+                (simd.load_strided(cast::<T, u32>(from), start as usize, bytes / 4), at as usize);
+            let indices: S::u32s = simd.load(table, 0).bitcast();
+            let pixels = [simd.pick(window, indices).bitcast(), simd.pick(window, indices >> 16).bitcast()];
+            simd.store_first(
+                to,
+                at,
+                len - at,
+                T::blend::<S>(pixels, simd.load(table, bytes).bitcast(), whole),
+            );
+        }
+    }
+}

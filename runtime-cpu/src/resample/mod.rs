@@ -1,0 +1,207 @@
+//! Resizes images. Each source row is resampled along its length once, and kept while rows of the result
+//! are blended from it.
+
+mod columns;
+
+use std::cell::Cell;
+
+use smallvec::smallvec;
+use tensel_core::body::NodeId;
+use tensel_core::kernel::{Affine, Interpolation, Kernel, Nest, Resample, ResampledAxis};
+use tensel_core::scalar::{Cast, Op, ScalarType};
+
+use crate::block::{Epilogue, Tile, epilogue, ops};
+use crate::launch::{Launch, Method};
+use crate::loops::{self, Point, even_part};
+use crate::memory::cast;
+use crate::simd::*;
+use crate::team::Team;
+use columns::{Blend, Columns};
+
+/// The bytes of the piece of a row that is made at a time. Two such, and their tables, stay in the cache.
+const ROW_BYTES: usize = 8 << 10;
+/// The rows of the result that are made from one piece before the next piece of those rows.
+const BAND: usize = 32;
+
+pub struct Resize {
+    operand: usize,
+    element: ScalarType,
+    ty: ScalarType,
+    address: Affine,
+    extents: Vec<usize>,
+    /// The loops down and along the result, and the other outer loops but the channels.
+    down: usize,
+    along: usize,
+    others: Vec<usize>,
+    rows: ResampledAxis,
+    interpolation: Interpolation,
+    chunk: usize,
+    channels: usize,
+    chunks: Vec<Columns>,
+    /// Converts source elements to `ty`.
+    convert: Option<ops::Loop>,
+    epilogue: Epilogue,
+}
+
+impl Resize {
+    pub fn new(
+        level: Level,
+        kernel: &Kernel,
+        nest: &Nest,
+        node: NodeId,
+        resample: &Resample,
+    ) -> Option<Self> {
+        let Resample { operand, element, ref address, axes: [ref rows, ref columns], interpolation } =
+            *resample;
+        let only_loop = |axis: &ResampledAxis| match axis.coordinate.loops().collect::<Vec<_>>()[..] {
+            [l] if address.steps[l] == 0 => Some(l),
+            _ => None,
+        };
+        let (down, along, last, ty) =
+            (only_loop(rows)?, only_loop(columns)?, nest.outer - 1, nest.body[node].ty);
+        let channels = (last != along && address.steps[last] == 1).then(|| (last, nest.extents[last]));
+        if down == along
+            || columns.source.stride <= 0
+            || (interpolation == Interpolation::Bilinear && ty.size() != 4)
+        {
+            return None;
+        }
+        let (width, count) = (nest.extents[along], channels.map_or(1, |(_, count)| count));
+        let chunk = even_part(width, ROW_BYTES / (count * ty.size()));
+        let chunk = if chunk > 16 { chunk.next_multiple_of(16).min(width) } else { chunk };
+        let table = |first: usize| {
+            let coordinate =
+                |x: usize| columns.coordinate.offset + x as i64 * columns.coordinate.steps[along];
+            Columns::new(
+                level,
+                columns,
+                (first..width.min(first + chunk)).map(coordinate),
+                count,
+                interpolation,
+                ty,
+            )
+        };
+        let is_other = |&l: &usize| l != down && l != along && channels.is_none_or(|(last, _)| l != last);
+        Some(Self {
+            operand,
+            element,
+            ty,
+            address: address.clone(),
+            extents: nest.extents.clone(),
+            down,
+            along,
+            others: (0..nest.outer).filter(is_other).collect(),
+            rows: rows.clone(),
+            interpolation,
+            chunk,
+            channels: count,
+            chunks: (0..width).step_by(chunk).map(table).collect(),
+            convert: if element == ty { None } else { Some(ops::find(Op::Cast(Cast::Signed), element, ty)?) },
+            epilogue: Epilogue::new(
+                kernel,
+                &epilogue::remainder(nest),
+                Tile::of_pixels((along, chunk), channels),
+                ty,
+            ),
+        })
+    }
+
+    /// The part of the source row that starts at `address` which `columns` reads.
+    fn source<'a>(
+        &self,
+        launch: &Launch<'a>,
+        address: usize,
+        columns: &Columns,
+        converted: &'a [Cell<u8>],
+    ) -> &'a [Cell<u8>] {
+        let source = &launch.operand(self.operand)[(address + columns.reach.start) * self.element.size()..];
+        self.convert.map_or(source, |convert| {
+            convert(launch.level, columns.reach.len(), &[converted, source, converted, converted]);
+            converted
+        })
+    }
+}
+
+impl Method for Resize {
+    fn name(&self) -> &'static str {
+        "resampling by rows"
+    }
+
+    fn run(&self, launch: &Launch, team: &mut Team) {
+        let (level, height, width) = (launch.level, self.extents[self.down], self.extents[self.along]);
+        let rows = loops::points(&self.others, &self.extents) * height;
+        team.run(rows, rows * width * self.channels * self.ty.size() / 16, &|scratch, tasks| {
+            let mut finisher = self.epilogue.start(launch, scratch);
+            let longest = self
+                .chunks
+                .iter()
+                .map(|columns| columns.reach.len())
+                .max()
+                .filter(|_| self.convert.is_some());
+            let converted = scratch.take(longest.unwrap_or(0) * self.ty.size());
+            let mut kept =
+                [(); 2].map(|()| (None, scratch.take(self.chunk * self.channels * self.ty.size())));
+            let mut point: Point = smallvec![0; self.extents.len()];
+            for band in tasks
+                .flat_map(|rows| rows.clone().step_by(BAND).map(move |row| row..rows.end.min(row + BAND)))
+            {
+                for (chunk, columns) in self.chunks.iter().enumerate() {
+                    point[self.along] = chunk * self.chunk;
+                    let pixels = self.chunk.min(width - point[self.along]);
+                    for row in band.clone() {
+                        loops::place(&mut point, &self.others, &self.extents, row / height);
+                        point[self.down] = row % height;
+                        let (taps, weight) = self.rows.taps(self.rows.coordinate.at(&point));
+                        let taps = taps
+                            .map(|y| (self.address.at(&point) + y as i64 * self.rows.source.stride) as usize);
+                        let (to, total) = (finisher.block(&point), self.rows.scale.numerator);
+                        if self.interpolation == Interpolation::Nearest {
+                            let nearest = taps[columns::nearest(weight, total)];
+                            columns.run(level, to, self.source(launch, nearest, columns, converted));
+                        } else {
+                            if kept[1].0 == Some((chunk, taps[0])) {
+                                kept.swap(0, 1);
+                            }
+                            for ((key, row), tap) in kept.iter_mut().zip(taps) {
+                                if key.replace((chunk, tap)) != Some((chunk, tap)) {
+                                    columns.run(level, row, self.source(launch, tap, columns, converted));
+                                }
+                            }
+                            let (rows, len) = ([kept[0].1, kept[1].1], pixels * self.channels);
+                            match self.ty {
+                                ScalarType::F32 => vectorized!(level, |simd| blend::<_, f32>(
+                                    simd, to, rows, len, weight, total
+                                )),
+                                _ => vectorized!(level, |simd| blend::<_, i32>(
+                                    simd, to, rows, len, weight, total
+                                )),
+                            }
+                        }
+                        finisher.finish_pixels(&point, pixels);
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn blend<S: Isa, T: Blend>(
+    simd: S,
+    to: &[Cell<u8>],
+    rows: [&[Cell<u8>]; 2],
+    len: usize,
+    weight: i32,
+    total: i32,
+) {
+    let (to, above, below) = (cast::<u8, T>(to), cast::<u8, T>(rows[0]), cast::<u8, T>(rows[1]));
+    let (weight, whole) = (simd.splat(T::weight(weight, total)), simd.splat(T::weight(total, total)));
+    for at in simd.steps::<T>(len) {
+        simd.store_first(
+            to,
+            at,
+            len - at,
+            T::blend::<S>([simd.load(above, at), simd.load(below, at)], weight, whole),
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! TOSA's `apply_scale_32` on vectors, with the zero point and clamp that follow it.
+
+use super::*;
+
+/// Multipliers and shifts, in the form that takes the fewest instructions to apply.
+#[derive(Clone, Copy)]
+pub struct Scaler<S: Isa> {
+    simd: S,
+    multiplier: S::i32s,
+    /// For each half of the 64-bit products: what rounds them, and their shift up to 32.
+    round: (S::u64s, S::u64s),
+    first_shift: (S::u64s, S::u64s),
+    second_shift: S::i32s,
+    /// The sign bit, in the lanes that round twice.
+    twice: S::i32s,
+}
+
+impl<S: Isa> Scaler<S> {
+    #[inline(always)]
+    pub fn new(simd: S, multiplier: S::i32s, shift: S::i32s, double_round: bool) -> Self {
+        let twice = ((simd.splat(31_i32) - shift) & i32::MIN) & if double_round { -1 } else { 0 };
+        let (less, nudge) =
+            (simd.halves(((shift - 1) & 63).bitcast()), simd.halves(twice.bitcast::<S::u32s>() >> 1));
+        let (one, first_shift) = (simd.splat(1_u64), shift.min(32));
+        Self {
+            simd,
+            multiplier,
+            round: ((one << less.0) + nudge.0, (one << less.1) + nudge.1),
+            first_shift: simd.halves(first_shift.bitcast()),
+            second_shift: shift - first_shift,
+            twice,
+        }
+    }
+
+    /// `double_round` is what [`Self::new`] was given.
+    #[inline(always)]
+    pub fn apply(&self, value: S::i32s, double_round: bool) -> S::i32s {
+        let products = self.simd.multiply_halves(value, self.multiplier);
+        let mut sums = (products.0 + self.round.0, products.1 + self.round.1);
+        if double_round {
+            let negative = self.simd.halves((value & self.twice).bitcast());
+            sums = (sums.0 - negative.0, sums.1 - negative.1);
+        }
+        // The sign matters only past 32 bits, where a 32-bit shift can supply it.
+        self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1) >> self.second_shift
+    }
+}
+
+/// What follows the scaling: a zero point is added, and the sum is clamped.
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    pub zero_point: i32,
+    pub least: i32,
+    pub greatest: i32,
+}
+
+impl Output {
+    #[inline(always)]
+    pub fn apply<S: Isa>(self, scaled: S::i32s) -> S::i32s {
+        (scaled + self.zero_point).max(self.least).min(self.greatest)
+    }
+}
