@@ -1,1 +1,40 @@
 //! Runs MLIR tensor programs on any GPU that wgpu reaches, or on the CPU.
+//!
+//! Parse a [`Program`], open a [`Runtime`], load a [`Function`], and call it:
+//!
+//! ```
+//! use tensel::{Device, Program, Runtime, Tensor};
+//!
+//! let program = Program::parse("halve.mlir", "
+//!     func.func @main(%image: tensor<1x2x?x1xf32>) -> tensor<1x1x?x1xf32> {
+//!       %small = tosa.max_pool2d %image {kernel = array<i64: 2, 2>, stride = array<i64: 2, 2>,
+//!           pad = array<i64: 0, 0, 0, 0>} : (tensor<1x2x?x1xf32>) -> tensor<1x1x?x1xf32>
+//!       return %small : tensor<1x1x?x1xf32>
+//!     }")?;
+//! let function = Runtime::new(&Device::Auto)?.load(&program, None)?;
+//! let image = Tensor::new([1, 2, 4, 1], &[1.0_f32, 2.0, 3.0, 4.0, 8.0, 7.0, 6.0, 5.0])?;
+//! let results = function.call(&[image.into()])?;
+//! assert_eq!(results[0].to_dense()?.as_slice::<f32>()?, [8.0, 6.0]);
+//! # Ok::<(), tensel::Error>(())
+//! ```
+//!
+//! Each method that waits for a device has an `_async` twin that does not block.
+
+mod backend;
+mod console;
+mod device;
+pub mod files;
+mod function;
+mod program;
+mod runtime;
+
+pub use device::Device;
+pub use function::Function;
+pub use program::{Program, Stats};
+pub use runtime::{DeviceValue, Runtime};
+pub use tensel_core::host::{Entries, HostValue, Number, SparseTensor, Tensor};
+pub use tensel_core::mlir::{Element, Encoding, Type};
+pub use tensel_core::plan::Options;
+pub use tensel_core::{Error, ErrorKind, Result};
+#[cfg(feature = "gpu")]
+pub use tensel_runtime_gpu::wgpu;

@@ -21,6 +21,11 @@ use crate::scalar::{BinaryOp, Cast, Comparison, Op, Scalar, ScalarType};
 pub struct NodeId(u32);
 
 impl NodeId {
+    /// The node at a position.
+    pub fn from_index(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// Its position, for side tables.
     pub fn index(self) -> usize {
         self.0 as usize
@@ -243,10 +248,13 @@ impl<S: Hash + Eq> Body<S> {
             return Some(self.apply(op, &[b, a]));
         }
         let right = self.as_const(b)?;
+        if op == Pow && right.as_f64() == 2.0 {
+            return Some(self.apply(Mul, &[a, a]));
+        }
         let neutral = match op {
             Add if ty.is_float() => Some(Scalar::from_f64(ty, -0.0)),
             Sub | ShiftLeft | ShiftRight | ShiftRightUnsigned => Some(Scalar::zero(ty)),
-            Div | DivUnsigned => Some(Scalar::from_i64(ty, 1)),
+            Div | DivUnsigned | Pow => Some(Scalar::from_i64(ty, 1)),
             _ => op.identity(ty),
         };
         let absorbing = match op {
@@ -265,14 +273,26 @@ impl<S: Hash + Eq> Body<S> {
         roots: impl IntoIterator<Item = NodeId>,
         mut source: impl FnMut(&mut Self, NodeId, &T, &[NodeId]) -> NodeId,
     ) -> NodeMap {
+        self.import_replacing(other, roots, |body, id, args| {
+            Some(source(body, id, other.as_source(id)?, args))
+        })
+    }
+
+    /// [`Self::import`], where `replace` may also stand in for other nodes. It must for every source.
+    pub fn import_replacing<T>(
+        &mut self,
+        other: &Body<T>,
+        roots: impl IntoIterator<Item = NodeId>,
+        mut replace: impl FnMut(&mut Self, NodeId, &[NodeId]) -> Option<NodeId>,
+    ) -> NodeMap {
         let mut map = NodeMap(vec![None; other.len()]);
         for id in other.needed_by(roots) {
             let node = &other[id];
             let args: Args = node.args.iter().map(|&arg| map[arg]).collect();
-            map.0[id.index()] = Some(match &node.expr {
-                Expr::Const(value) => self.constant(*value),
-                Expr::Source(old) => source(self, id, old, &args),
-                Expr::Apply(op) => self.apply_as(*op, node.ty, &args),
+            map.0[id.index()] = replace(self, id, &args).or_else(|| match node.expr {
+                Expr::Const(value) => Some(self.constant(value)),
+                Expr::Apply(op) => Some(self.apply_as(op, node.ty, &args)),
+                Expr::Source(_) => None,
             });
         }
         map

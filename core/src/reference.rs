@@ -210,7 +210,7 @@ fn beats(op: BinaryOp, term: Scalar, best: Scalar) -> bool {
 }
 
 /// [`evaluate`] as a [`Backend`].
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Reference {
     trap: Option<u32>,
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Affine, Resample};
-use crate::body::{Args, Body, NodeId, NodeMap};
+use crate::body::{Args, Body, NodeId};
 use crate::scalar::{BinaryOp, Scalar};
 
 /// A scalar body run over a box of points.
@@ -188,8 +188,8 @@ impl Source {
 }
 
 impl Fold {
-    pub(crate) fn renumber(&mut self, map: &NodeMap) {
-        (self.init, self.term) = (map[self.init], map[self.term]);
+    pub(crate) fn renumber(&mut self, map: &impl Fn(NodeId) -> NodeId) {
+        (self.init, self.term) = (map(self.init), map(self.term));
     }
 }
 
@@ -204,9 +204,9 @@ impl<A> Store<A> {
         self.gathered.iter().copied().chain([self.value]).chain(self.condition)
     }
 
-    pub(crate) fn renumber(&mut self, map: &NodeMap) {
+    pub(crate) fn renumber(&mut self, map: &impl Fn(NodeId) -> NodeId) {
         let nodes = self.gathered.iter_mut().chain([&mut self.value]).chain(&mut self.condition);
-        nodes.for_each(|node| *node = map[*node]);
+        nodes.for_each(|node| *node = map(*node));
     }
 }
 
@@ -266,8 +266,8 @@ impl Nest {
         let mut nest = Self { body: Body::default(), ..self.clone() };
         let map =
             nest.body.import(&self.body, roots.chain(self.traps.iter().map(|trap| trap.failed)), source);
-        nest.folds.iter_mut().for_each(|fold| fold.renumber(&map));
-        nest.stores.iter_mut().for_each(|store| store.renumber(&map));
+        nest.folds.iter_mut().for_each(|fold| fold.renumber(&|node| map[node]));
+        nest.stores.iter_mut().for_each(|store| store.renumber(&|node| map[node]));
         nest.traps.iter_mut().for_each(|trap| trap.failed = map[trap.failed]);
         nest
     }

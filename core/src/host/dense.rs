@@ -1,0 +1,245 @@
+//! A dense tensor on the host.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use half::{bf16, f16};
+
+use crate::backend::MAX_ELEMENTS;
+use crate::mlir::{Element, Shaped, Signedness};
+use crate::scalar::{Cast, Scalar, ScalarType};
+use crate::{Result, ensure, error};
+
+/// Elements in row-major order, with their type and shape.
+#[derive(Clone, PartialEq)]
+pub struct Tensor {
+    element: Element,
+    ty: ScalarType,
+    shape: Vec<usize>,
+    /// Words, so that the bytes are aligned for any element.
+    words: Vec<u64>,
+}
+
+/// A Rust type that a [`Tensor`]'s elements can have.
+pub trait Number: bytemuck::Pod {
+    /// Its MLIR type.
+    const ELEMENT: Element;
+}
+
+macro_rules! numbers {
+    ($($rust:ty: $element:expr),+) => {$(
+        impl Number for $rust {
+            const ELEMENT: Element = $element;
+        }
+    )+};
+}
+numbers!(i8: Element::int(8), i16: Element::int(16), i32: Element::int(32), i64: Element::int(64));
+numbers!(u8: Element::Integer(8, Signedness::Unsigned), u16: Element::Integer(16, Signedness::Unsigned));
+numbers!(u32: Element::Integer(32, Signedness::Unsigned), u64: Element::Integer(64, Signedness::Unsigned));
+numbers!(f16: Element::Float(ScalarType::F16), bf16: Element::Float(ScalarType::BF16));
+numbers!(f32: Element::Float(ScalarType::F32), f64: Element::Float(ScalarType::F64));
+
+impl Tensor {
+    /// A tensor with a copy of `elements`.
+    pub fn new<T: Number>(shape: impl Into<Vec<usize>>, elements: &[T]) -> Result<Self> {
+        let mut tensor = Self::zeros(T::ELEMENT, shape.into())?;
+        ensure!(
+            tensor.len() == elements.len(),
+            Input,
+            "{} elements do not fill the shape {:?}",
+            elements.len(),
+            tensor.shape
+        );
+        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(elements));
+        Ok(tensor)
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(element: Element, shape: Vec<usize>) -> Result<Self> {
+        let (ty, len) =
+            (element.storage()?, shape.iter().fold(1_usize, |len, &extent| len.saturating_mul(extent)));
+        ensure!(
+            len <= MAX_ELEMENTS,
+            Limit,
+            "a tensor of shape {shape:?} has more than the {MAX_ELEMENTS} elements that one may have"
+        );
+        let bytes = len * ty.size() * element.parts();
+        let words = bytemuck::try_zeroed_vec(bytes.div_ceil(8))
+            .map_err(|()| error!(Limit, "there is no memory for a tensor of {bytes} bytes"))?;
+        Ok(Self { element, ty, shape, words })
+    }
+
+    /// A tensor of `scalars`, two for each complex element.
+    pub fn from_scalars(
+        element: Element,
+        shape: Vec<usize>,
+        scalars: impl IntoIterator<Item = Scalar>,
+    ) -> Result<Self> {
+        let mut tensor = Self::zeros(element, shape)?;
+        let (count, bytes) = (tensor.len() * element.parts(), tensor.bytes_mut());
+        scalars.into_iter().take(count).enumerate().for_each(|(place, scalar)| scalar.write(bytes, place));
+        Ok(tensor)
+    }
+
+    /// The type of its elements.
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// Its extents.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its elements, if they have the size and kind of `T`. Signedness is not checked.
+    pub fn as_slice<T: Number>(&self) -> Result<&[T]> {
+        ensure!(
+            T::ELEMENT.storage()?.size() == self.ty.size()
+                && (T::ELEMENT.storage()? == self.ty || self.ty == ScalarType::I1),
+            Input,
+            "the elements are {}, not {}",
+            self.element,
+            T::ELEMENT
+        );
+        Ok(bytemuck::cast_slice(self.bytes()))
+    }
+
+    /// The bytes of one element.
+    pub fn element_size(&self) -> usize {
+        self.ty.size() * self.element.parts()
+    }
+
+    /// Its elements, little-endian.
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len() * self.element_size()]
+    }
+
+    /// The same, to change. An `i1` must stay 0 or 1.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let len = self.len() * self.element_size();
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..len]
+    }
+
+    /// The one or two scalars of element `place`.
+    pub fn parts(&self, place: usize) -> impl Iterator<Item = Scalar> {
+        let parts = self.element.parts();
+        (place * parts..(place + 1) * parts)
+            .map(|part| Scalar::read(self.ty, bytemuck::cast_slice(&self.words), part))
+    }
+
+    /// All its scalars, two for each complex element.
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
+        self.bytes().chunks_exact(self.ty.size()).map(|bytes| Scalar::read(self.ty, bytes, 0))
+    }
+
+    /// The elements of a real tensor, or the two parts of a complex one.
+    pub(super) fn planes(&self) -> Vec<Cow<'_, [u8]>> {
+        let plane = |part| {
+            self.bytes().chunks_exact(self.ty.size()).skip(part).step_by(2).flatten().copied().collect()
+        };
+        if self.element.parts() == 1 { vec![self.bytes().into()] } else { vec![plane(0), plane(1)] }
+    }
+
+    /// The same numbers as another type. Floats round; a number that an integer type cannot hold is
+    /// refused, with its place. A signless integer holds both its signed and its unsigned range.
+    pub fn converted(self, element: Element) -> Result<Self> {
+        let ty = element.storage()?;
+        let is_same = ty == self.ty
+            && element.parts() == self.element.parts()
+            && element.bits()? == self.element.bits()?;
+        let is_signless =
+            |element| matches!(element, Element::Integer(_, Signedness::Signless) | Element::Index);
+        if is_same && (element == self.element || is_signless(element)) {
+            return Ok(Self { element, ..self });
+        }
+        ensure!(element.parts() >= self.element.parts(), Input, "complex numbers do not fit {element}");
+        let sign = if self.element.is_unsigned() { Cast::Unsigned } else { Cast::Signed };
+        let bits = element.bits()?;
+        let least = if element.is_unsigned() { 0 } else { -1_i128 << (bits - 1) };
+        let range = least..1 << (bits - u32::from(!is_signless(element) && !element.is_unsigned()));
+        let mut converted = Self::zeros(element, self.shape.clone())?;
+        let (spacing, bytes) = (element.parts() / self.element.parts(), converted.bytes_mut());
+        for (place, scalar) in self.scalars().enumerate() {
+            let whole = match sign {
+                _ if ty.is_float() => None,
+                _ if self.ty.is_float() => {
+                    Some(if scalar.as_f64().fract() == 0.0 { scalar.as_f64() as i128 } else { i128::MAX })
+                }
+                Cast::Unsigned => Some(scalar.bits().into()),
+                _ => Some(scalar.as_i64().into()),
+            };
+            ensure!(
+                whole.is_none_or(|whole| range.contains(&whole)),
+                Input,
+                "element {place}, which is {}, does not fit {element}",
+                self.format(place)
+            );
+            whole
+                .map_or_else(|| sign.eval(scalar, ty), |whole| Scalar::from_bits(ty, whole as u64))
+                .write(bytes, place * spacing);
+        }
+        Ok(converted)
+    }
+
+    /// Element `place` as text. The parts of a complex one have a space between them.
+    pub fn format(&self, place: usize) -> String {
+        let unsigned = self.element.is_unsigned();
+        crate::join(
+            self.parts(place).map(|part| if unsigned { part.bits().to_string() } else { part.to_string() }),
+            " ",
+        )
+    }
+
+    fn write_axis(&self, f: &mut fmt::Formatter<'_>, axis: usize, first: usize) -> fmt::Result {
+        const LONGEST_WHOLE: usize = 1000;
+        const EDGE: usize = 3;
+        let Some(&extent) = self.shape.get(axis) else {
+            return if self.element.parts() == 1 {
+                f.write_str(&self.format(first))
+            } else {
+                write!(f, "({})", self.format(first).replace(' ', ", "))
+            };
+        };
+        let separator =
+            if axis + 1 == self.shape.len() { ", ".into() } else { format!(",\n{}", " ".repeat(axis + 1)) };
+        let hidden = if self.len() > LONGEST_WHOLE && extent > 2 * EDGE { EDGE..extent - EDGE } else { 0..0 };
+        f.write_str("[")?;
+        for index in (0..hidden.start).chain(hidden.end..extent) {
+            f.write_str(if index == 0 { "" } else { &separator })?;
+            if index == hidden.end && !hidden.is_empty() {
+                write!(f, "...{separator}")?;
+            }
+            self.write_axis(f, axis + 1, first * extent + index)?;
+        }
+        f.write_str("]")
+    }
+}
+
+/// Its type, then its elements in brackets, shortened when they are many.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} ={}",
+            Shaped::fixed(self.shape.iter().map(|&extent| extent as i64), self.element),
+            if self.shape.len() > 1 { '\n' } else { ' ' }
+        )?;
+        if self.is_empty() { f.write_str("[]") } else { self.write_axis(f, 0, 0) }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

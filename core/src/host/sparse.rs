@@ -1,0 +1,422 @@
+//! Sparse tensors on the host: as a list of entries, and as the arrays of an encoding.
+//!
+//! Whatever widths an encoding declares, its arrays hold `u32`s. Each level has arrays of its own, and
+//! its entries are in order and next to each other, so `loose_compressed` is stored as `compressed` and
+//! `batch` as `dense`.
+
+use super::Tensor;
+use crate::backend::MAX_ELEMENTS;
+use crate::mlir::{Encoding, Level, LevelCoordinate, LevelFormat};
+use crate::scalar::{BinaryOp, Scalar};
+use crate::{Result, ensure};
+
+/// Entries in any order. Those with the same coordinates add up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entries {
+    /// The tensor's extents.
+    pub shape: Vec<usize>,
+    /// For each dimension, every entry's coordinate.
+    pub coordinates: Vec<Vec<u32>>,
+    /// Every entry's value: a tensor of rank 1.
+    pub values: Tensor,
+}
+
+/// A sparse tensor in an encoding, checked to be well formed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SparseTensor {
+    shape: Vec<usize>,
+    encoding: Encoding,
+    arrays: Vec<Vec<u32>>,
+    values: Tensor,
+}
+
+/// `values[from]` added to `into[to]`.
+fn accumulate(into: &mut Tensor, to: usize, values: &Tensor, from: usize) {
+    let parts = values.element().parts();
+    for (part, value) in values.parts(from).enumerate() {
+        let sum = BinaryOp::Add.eval(Scalar::read(value.ty(), into.bytes(), to * parts + part), value);
+        sum.write(into.bytes_mut(), to * parts + part);
+    }
+}
+
+/// A tensor of `shape` with each of `values` at its place among `places`, in which equal ones are neighbours
+/// if `is_grouped`.
+fn scattered(
+    shape: Vec<usize>,
+    values: &Tensor,
+    places: impl Iterator<Item = (usize, usize)>,
+    is_grouped: bool,
+) -> Result<Tensor> {
+    let (mut tensor, size) = (Tensor::zeros(values.element(), shape)?, values.element_size());
+    let (mut previous, source) = (None, values.bytes());
+    for (to, from) in places {
+        if previous.replace(to) == Some(to)
+            || (!is_grouped && tensor.bytes()[to * size..][..size].iter().any(|&byte| byte != 0))
+        {
+            accumulate(&mut tensor, to, values, from);
+        } else {
+            tensor.bytes_mut()[to * size..][..size].copy_from_slice(&source[from * size..][..size]);
+        }
+    }
+    Ok(tensor)
+}
+
+impl Entries {
+    /// The elements of `tensor` that are not zero.
+    pub fn of_dense(tensor: &Tensor) -> Result<Self> {
+        let kept: Vec<usize> =
+            (0..tensor.len()).filter(|&place| tensor.parts(place).any(|part| !part.is_zero())).collect();
+        let shape = tensor.shape();
+        let along = |d: usize| {
+            let stride: usize = shape[d + 1..].iter().product();
+            kept.iter().map(|place| (place / stride % shape[d]) as u32).collect()
+        };
+        let values = scattered(vec![kept.len()], tensor, kept.iter().copied().enumerate(), true)?;
+        Ok(Self { shape: shape.into(), coordinates: (0..shape.len()).map(along).collect(), values })
+    }
+
+    fn check(&self) -> Result<()> {
+        let count = self.values.len();
+        let is_complete = self.coordinates.len() == self.shape.len()
+            && self.coordinates.iter().all(|list| list.len() == count);
+        ensure!(is_complete, Input, "each of the {count} entries needs {} coordinates", self.shape.len());
+        for (d, (list, &extent)) in self.coordinates.iter().zip(&self.shape).enumerate() {
+            ensure!(
+                extent <= MAX_ELEMENTS,
+                Limit,
+                "an extent of {extent} is past the limit of {MAX_ELEMENTS}"
+            );
+            if let Some(entry) = list.iter().position(|&coordinate| coordinate as usize >= extent) {
+                crate::bail!(
+                    Input,
+                    "entry {entry} has coordinate {} in dimension {d}, whose extent is {extent}",
+                    list[entry]
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Every element, zeros included.
+    pub fn to_dense(&self) -> Result<Tensor> {
+        self.check()?;
+        let place = |entry: usize| {
+            self.coordinates
+                .iter()
+                .zip(&self.shape)
+                .fold(0, |place, (list, extent)| place * extent + list[entry] as usize)
+        };
+        scattered(
+            self.shape.clone(),
+            &self.values,
+            (0..self.values.len()).map(|entry| (place(entry), entry)),
+            false,
+        )
+    }
+}
+
+impl Level {
+    /// How many coordinates the level has in a tensor of `shape`.
+    fn size(&self, shape: &[usize]) -> Result<usize> {
+        let extent = shape[self.dimension];
+        Ok(match self.coordinate {
+            LevelCoordinate::Whole => extent,
+            LevelCoordinate::InBlock(size) => size as usize,
+            LevelCoordinate::Block(size) => {
+                ensure!(
+                    extent.is_multiple_of(size as usize),
+                    Input,
+                    "blocks of {size} do not divide an extent of {extent}"
+                );
+                extent / size as usize
+            }
+        })
+    }
+
+    fn coordinate_of(&self, coordinate: u32) -> u32 {
+        match self.coordinate {
+            LevelCoordinate::Whole => coordinate,
+            LevelCoordinate::Block(size) => coordinate / size as u32,
+            LevelCoordinate::InBlock(size) => coordinate % size as u32,
+        }
+    }
+}
+
+/// The entries' numbers, in order of their `keys`: one list for each level.
+fn sorted_order(keys: &[Vec<u32>], count: usize) -> Vec<u32> {
+    const DIGIT: u32 = 11;
+    let mut order: Vec<u32> = (0..count as u32).collect();
+    let is_before = |a: usize, b: usize| keys.iter().map(|list| list[a]).le(keys.iter().map(|list| list[b]));
+    if (1..count).all(|entry| is_before(entry - 1, entry)) {
+        return order;
+    }
+    let mut next = order.clone();
+    for list in keys.iter().rev() {
+        let bits = u32::BITS - list.iter().fold(0, |all, key| all | key).leading_zeros();
+        for shift in (0..bits).step_by(DIGIT as usize) {
+            let digit = |key: u32| (key >> shift) as usize % (1 << DIGIT);
+            let mut starts = vec![0; (1 << DIGIT) + 1];
+            list.iter().for_each(|&key| starts[digit(key) + 1] += 1);
+            (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+            for &entry in &order {
+                let start = &mut starts[digit(list[entry as usize])];
+                next[*start] = entry;
+                *start += 1;
+            }
+            std::mem::swap(&mut order, &mut next);
+        }
+    }
+    order
+}
+
+impl SparseTensor {
+    pub(super) fn trusted(
+        shape: Vec<usize>,
+        encoding: &Encoding,
+        arrays: Vec<Vec<u32>>,
+        values: Tensor,
+    ) -> Self {
+        Self { shape, encoding: encoding.clone(), arrays, values }
+    }
+
+    /// Stores `entries` in `encoding`.
+    pub fn from_entries(entries: &Entries, encoding: &Encoding) -> Result<Self> {
+        entries.check()?;
+        ensure!(
+            entries.shape.len() == encoding.dimensions,
+            Input,
+            "a tensor of rank {} does not fit an encoding of rank {}",
+            entries.shape.len(),
+            encoding.dimensions
+        );
+        let key = |level: &Level| {
+            entries.coordinates[level.dimension]
+                .iter()
+                .map(|&coordinate| level.coordinate_of(coordinate))
+                .collect()
+        };
+        let keys: Vec<Vec<u32>> = encoding.levels.iter().map(key).collect();
+        let order = sorted_order(&keys, entries.values.len());
+        let keys: Vec<Vec<u32>> =
+            keys.iter().map(|list| order.iter().map(|&entry| list[entry as usize]).collect()).collect();
+
+        // Each entry's place in the level built last, and how many places that has.
+        let (mut places, mut count, mut arrays) = (vec![0_u32; order.len()], 1_usize, Vec::new());
+        for (l, (level, key)) in encoding.levels.iter().zip(&keys).enumerate() {
+            let size = level.size(&entries.shape)?;
+            match level.format {
+                LevelFormat::Dense | LevelFormat::Batch => {
+                    count = count.saturating_mul(size);
+                    ensure!(
+                        count <= MAX_ELEMENTS,
+                        Limit,
+                        "level {l} would have {count} places, past the limit of {MAX_ELEMENTS}"
+                    );
+                    places.iter_mut().zip(key).for_each(|(place, key)| *place = *place * size as u32 + key);
+                }
+                LevelFormat::Compressed | LevelFormat::LooseCompressed => {
+                    let distinguishing = &keys[l..encoding.end_of_tuple(l)];
+                    let (mut positions, mut coordinates, mut parent) =
+                        (vec![0_u32; count + 1], Vec::new(), None);
+                    for entry in 0..order.len() {
+                        if parent.replace(places[entry]) != Some(places[entry])
+                            || distinguishing.iter().any(|list| list[entry] != list[entry - 1])
+                        {
+                            positions[places[entry] as usize + 1] += 1;
+                            coordinates.push(key[entry]);
+                        }
+                        places[entry] = coordinates.len() as u32 - 1;
+                    }
+                    (0..count).for_each(|parent| positions[parent + 1] += positions[parent]);
+                    count = coordinates.len();
+                    arrays.extend([positions, coordinates]);
+                }
+                LevelFormat::Singleton => {
+                    let mut coordinates = vec![0; count];
+                    places.iter().zip(key).for_each(|(&place, &key)| coordinates[place as usize] = key);
+                    arrays.push(coordinates);
+                }
+                LevelFormat::Structured(kept) => {
+                    arrays.push(structured_level(&mut places, key, count, [kept as usize, size])?);
+                    count *= kept as usize;
+                }
+            }
+        }
+        let places = places.iter().zip(&order).map(|(&to, &from)| (to as usize, from as usize));
+        let tensor = Self::trusted(
+            entries.shape.clone(),
+            encoding,
+            arrays,
+            scattered(vec![count], &entries.values, places, true)?,
+        );
+        tensor.check_widths().map(|()| tensor)
+    }
+
+    /// A tensor from its own arrays: each level's positions and coordinates, where it has them, and the values.
+    pub fn from_arrays(
+        shape: Vec<usize>,
+        encoding: &Encoding,
+        arrays: Vec<Vec<u32>>,
+        values: Tensor,
+    ) -> Result<Self> {
+        ensure!(
+            shape.len() == encoding.dimensions && arrays.len() == encoding.array_count(),
+            Input,
+            "the encoding needs rank {} and {} arrays",
+            encoding.dimensions,
+            encoding.array_count()
+        );
+        let (mut count, mut remaining) = (1_usize, arrays.iter());
+        for (l, level) in encoding.levels.iter().enumerate() {
+            let size = level.size(&shape)?;
+            count = match (level.format, level.format.has_positions().then(|| remaining.next()).flatten()) {
+                (_, Some(positions)) => {
+                    ensure!(
+                        positions.len() == count + 1 && positions[0] == 0,
+                        Input,
+                        "level {l} needs {} positions, starting at 0",
+                        count + 1
+                    );
+                    let decrease = positions.windows(2).position(|pair| pair[0] > pair[1]);
+                    decrease.map_or(Ok(()), |place| {
+                        Err(crate::error!(Input, "the positions of level {l} decrease after place {place}"))
+                    })?;
+                    positions[count] as usize
+                }
+                (LevelFormat::Singleton, _) => count,
+                (LevelFormat::Structured(kept), _) => count.saturating_mul(kept as usize),
+                _ => count.saturating_mul(size),
+            };
+            ensure!(
+                count <= MAX_ELEMENTS,
+                Limit,
+                "level {l} would have {count} places, past the limit of {MAX_ELEMENTS}"
+            );
+            if let Some(coordinates) = level.format.has_coordinates().then(|| remaining.next()).flatten() {
+                ensure!(
+                    coordinates.len() == count,
+                    Input,
+                    "level {l} needs {count} coordinates, not {}",
+                    coordinates.len()
+                );
+                let outside = coordinates.iter().position(|&coordinate| coordinate as usize >= size);
+                outside.map_or(Ok(()), |entry| {
+                    Err(crate::error!(
+                        Input,
+                        "entry {entry} of level {l} has coordinate {}, but the level's size is {size}",
+                        coordinates[entry]
+                    ))
+                })?;
+            }
+        }
+        ensure!(values.shape() == [count], Input, "there must be {count} values, not {:?}", values.shape());
+        // Going through the entries puts them in order, and adds up those that repeat.
+        Self::from_entries(&Self::trusted(shape, encoding, arrays, values).to_entries(), encoding)
+    }
+
+    fn check_widths(&self) -> Result<()> {
+        let names = |level: &Level| {
+            let positions =
+                level.format.has_positions().then_some(("position", self.encoding.position_width));
+            positions.into_iter().chain(
+                level.format.has_coordinates().then_some(("coordinate", self.encoding.coordinate_width)),
+            )
+        };
+        for ((name, width), array) in self
+            .encoding
+            .levels
+            .iter()
+            .flat_map(names)
+            .zip(&self.arrays)
+            .filter(|((_, width), _)| matches!(width, 8 | 16))
+        {
+            let greatest = array.iter().max().copied().unwrap_or(0);
+            ensure!(
+                greatest < 1 << width,
+                Input,
+                "a {name} of {greatest} does not fit the encoding's {width} bits"
+            );
+        }
+        Ok(())
+    }
+
+    /// Its extents.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// How it is stored.
+    pub fn encoding(&self) -> &Encoding {
+        &self.encoding
+    }
+
+    /// Each level's positions and coordinates, where it has them.
+    pub fn arrays(&self) -> &[Vec<u32>] {
+        &self.arrays
+    }
+
+    /// The stored values.
+    pub fn values(&self) -> &Tensor {
+        &self.values
+    }
+
+    /// The stored entries, in storage order.
+    pub fn to_entries(&self) -> Entries {
+        let mut coordinates = vec![vec![0_u32; self.values.len()]; self.shape.len()];
+        let (mut places, mut arrays): (Vec<u32>, _) =
+            ((0..self.values.len() as u32).collect(), self.arrays.iter().rev());
+        for level in self.encoding.levels.iter().rev() {
+            let size = level.size(&self.shape).unwrap_or(1) as u32;
+            let scale = if let LevelCoordinate::Block(block) = level.coordinate { block as u32 } else { 1 };
+            let stored = level.format.has_coordinates().then(|| arrays.next()).flatten();
+            let (positions, mut parent) = (level.format.has_positions().then(|| arrays.next()).flatten(), 0);
+            for (place, coordinate) in places.iter_mut().zip(&mut coordinates[level.dimension]) {
+                *coordinate += scale * stored.map_or_else(|| *place % size, |stored| stored[*place as usize]);
+                *place = match (level.format, positions) {
+                    (_, Some(positions)) => {
+                        parent += positions[parent + 1..].iter().take_while(|&&end| end <= *place).count();
+                        parent as u32
+                    }
+                    (LevelFormat::Singleton, _) => *place,
+                    (LevelFormat::Structured(kept), _) => *place / kept as u32,
+                    _ => *place / size,
+                };
+            }
+        }
+        Entries { shape: self.shape.clone(), coordinates, values: self.values.clone() }
+    }
+}
+
+/// The coordinates of a level that keeps `kept` of each `size`. A group with fewer entries is filled up
+/// with its first unused coordinates.
+fn structured_level(
+    places: &mut [u32],
+    key: &[u32],
+    groups: usize,
+    [kept, size]: [usize; 2],
+) -> Result<Vec<u32>> {
+    let (mut coordinates, mut first) = (Vec::with_capacity(groups * kept), 0);
+    for group in 0..groups {
+        let end = first + places[first..].iter().take_while(|&&place| place as usize == group).count();
+        let mut used = key[first..end].to_vec();
+        used.dedup();
+        ensure!(
+            used.len() <= kept,
+            Input,
+            "group {group} has {} entries, but the encoding keeps {kept} of {size}",
+            used.len()
+        );
+        let unused: Vec<u32> = (0..size as u32)
+            .filter(|coordinate| !used.contains(coordinate))
+            .take(kept - used.len())
+            .collect();
+        used.extend(unused);
+        used.sort_unstable();
+        (first..end).for_each(|entry| {
+            places[entry] = (group * kept + used.partition_point(|&other| other < key[entry])) as u32
+        });
+        coordinates.extend(used);
+        first = end;
+    }
+    Ok(coordinates)
+}

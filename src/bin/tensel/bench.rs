@@ -1,0 +1,72 @@
+//! `tensel bench`.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use tensel::{Result, Runtime};
+
+use crate::{Call, open, say};
+
+/// A GPU gets this many calls at once, which hides the gap between submissions.
+const GPU_BATCH: u32 = 20;
+const WARM_UP: Duration = Duration::from_millis(50);
+const MEASURED: Duration = Duration::from_millis(500);
+const FEWEST_RUNS: usize = 5;
+
+#[derive(Args)]
+pub struct Options {
+    /// How many times to measure [default: as many as fit in half a second]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+pub fn bench(call: &Call, options: &Options) -> Result<()> {
+    let runtime = Runtime::new(&call.device)?;
+    let started = Instant::now();
+    let program = open(&call.program)?;
+    let function = runtime.load(&program, call.function())?;
+    let loading = started.elapsed();
+    let arguments = function.upload(&call.inputs(&program)?)?;
+    let time = |calls: u32| {
+        let started = Instant::now();
+        (0..calls).try_for_each(|_| function.run(arguments.clone()).map(drop))?;
+        if runtime.is_gpu() {
+            function.wait()?;
+        }
+        Ok(started.elapsed() / calls)
+    };
+    // The first call builds the shaders and packs the weights.
+    let (first, warming) = (time(1)?, Instant::now());
+    while warming.elapsed() + first < WARM_UP {
+        time(1)?;
+    }
+
+    let (batch, started, mut times) =
+        (if runtime.is_gpu() { GPU_BATCH } else { 1 }, Instant::now(), Vec::new());
+    while options
+        .runs
+        .map_or(times.len() < FEWEST_RUNS || started.elapsed() < MEASURED, |runs| times.len() < runs as usize)
+    {
+        times.push(time(batch)?);
+    }
+    times.sort_unstable();
+    let (runs, median) = (times.len(), times[times.len() / 2]);
+    let [compile_ms, median_ms, min_ms] =
+        [loading + first.saturating_sub(median), median, times[0]].map(milliseconds);
+    if options.json {
+        let device = runtime.to_string();
+        return say(
+            serde_json::json!({ "device": device, "compile_ms": compile_ms, "runs": runs, "median_ms": median_ms, "min_ms": min_ms }),
+        );
+    }
+    say(format_args!(
+        "{runtime}\ncompiled in {compile_ms:.1} ms\nmedian {median_ms:.4} ms, least {min_ms:.4} ms, over {runs} runs"
+    ))
+}

@@ -1,0 +1,189 @@
+//! A parsed program, and what can be learned of it without a device.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tensel_core::host::{HostValue, passed_as};
+use tensel_core::mlir::{Element, Module, OpKind, Operation, Shaped, Type};
+use tensel_core::plan::{self, Options, Plan, Rehearsal};
+use tensel_core::{Error, ErrorKind, Result, bail, ensure, error};
+
+/// An MLIR program. Cloning one is cheap.
+///
+/// Where a method takes a function's name, `None` means `@main`, or else the only public function.
+#[derive(Clone, Debug)]
+pub struct Program {
+    module: Arc<Module>,
+    options: Options,
+}
+
+/// What one call of a function takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The kernels in its plan, apart from those that run once, at load.
+    pub dispatches: usize,
+    /// How many of them are copies that bufferization added.
+    pub copies: usize,
+    /// The memory that its intermediate tensors take.
+    pub peak_bytes: usize,
+}
+
+impl Program {
+    /// Parses MLIR text. `name` is what errors call it.
+    pub fn parse(name: &str, text: impl Into<String>) -> Result<Self> {
+        Ok(Self { module: Arc::new(Module::parse(name, text.into())?), options: Options::default() })
+    }
+
+    /// Reads and parses a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        Self::from_bytes(
+            &name,
+            std::fs::read(&path).map_err(|cause| error!(Io, "cannot read {name}: {cause}"))?,
+        )
+    }
+
+    /// Parses the contents of a file.
+    pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        match bytes[..] {
+            [b'M', b'L', 0xEF, b'R', ..] => {
+                bail!(Unsupported, "{name} is MLIR bytecode; turn it into text with `mlir-opt`")
+            }
+            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
+                bail!(
+                    Unsupported,
+                    "{name} is a TFLite model; convert it with `tosa-converter-for-tflite --text`"
+                );
+            }
+            [0x08, 3..=31, ..] => bail!(
+                Unsupported,
+                "{name} looks like an ONNX model; convert it to linalg or TOSA with torch-mlir"
+            ),
+            _ => Self::parse(
+                name,
+                String::from_utf8(bytes)
+                    .map_err(|cause| error!(Invalid, "{name} is not UTF-8 text: {cause}"))?,
+            ),
+        }
+    }
+
+    /// The same program, to be compiled with other options.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Verifies every function. Gives what is wrong, and what is valid MLIR but cannot be run: errors of
+    /// the kind [`ErrorKind::Unsupported`].
+    pub fn check(&self) -> Vec<Error> {
+        let (text, mut problems) = (&self.module.text, Vec::new());
+        for symbol in &self.module.symbols {
+            let known = problems.len();
+            symbol.walk(&mut |op| {
+                problems.extend((op.kind == OpKind::Unknown).then(|| text.explain(text.unknown_op(op.span))))
+            });
+            if problems.len() == known && symbol.has_body() {
+                let lowered = symbol
+                    .signature()
+                    .and_then(|[arguments, _]| tensel_core::lower::lower(&self.module, symbol, arguments));
+                problems.extend(lowered.err().map(|error| text.explain(error.at(symbol.span))));
+            }
+        }
+        problems
+    }
+
+    /// The types of a function's arguments, and of its results.
+    pub fn signature(&self, function: Option<&str>) -> Result<&[Vec<Type>; 2]> {
+        let function = self.module.entry(function)?;
+        function.signature().map_err(|error| self.module.text.explain(error.at(function.span)))
+    }
+
+    /// The optimized IR of a function, as text. `inputs` may be empty unless an argument is a shape.
+    pub fn ir(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<String> {
+        let arguments = self.argument_types(function, &shapes(inputs))?;
+        Ok(plan::compile_ir(&self.module, self.module.entry(function)?, &arguments, self.options)?
+            .to_string())
+    }
+
+    /// The bufferized plan of a function, as text, with the reason for each copy.
+    pub fn plan(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<String> {
+        Ok(self.compile(function, &self.argument_types(function, &shapes(inputs))?)?.to_string())
+    }
+
+    /// What a call with `inputs`, which it may overwrite, takes. Without them, a `?` extent counts as 0.
+    pub fn stats(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<Stats> {
+        let Rehearsal { dispatches, copies, peak_bytes, .. } = self.rehearse(function, inputs)?;
+        Ok(Stats { dispatches, copies, peak_bytes })
+    }
+
+    pub(crate) fn rehearse(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<Rehearsal> {
+        let plan = self.compile(function, &self.argument_types(function, &shapes(inputs))?)?;
+        let split = |(place, (input, ty)): (usize, (&HostValue, _))| {
+            input.split(ty, |_| Ok(())).map_err(|error| about_argument(place, error))
+        };
+        let scalars =
+            inputs.iter().zip(&plan.signature()[0]).enumerate().map(split).collect::<Result<Vec<_>>>()?;
+        Ok(plan.rehearse(&scalars.concat()))
+    }
+
+    pub(crate) fn compile(&self, function: Option<&str>, arguments: &[Type]) -> Result<Plan> {
+        Plan::compile(&self.module, self.module.entry(function)?, arguments, self.options)
+    }
+
+    /// Whether a function is compiled anew for each length of this argument, because it is a shape.
+    pub(crate) fn needs_length(&self, ty: &Type) -> bool {
+        let is_extent_tensor = passed_as(ty)
+            .is_ok_and(|shaped| shaped.element == Element::Index && shaped.shape == Some(vec![None]));
+        let mut has_shape_ops = *ty == Type::Shape;
+        let mut look = |op: &Operation| has_shape_ops |= matches!(op.kind, OpKind::Shape(_));
+        self.module.symbols.iter().filter(|_| is_extent_tensor).for_each(|symbol| symbol.walk(&mut look));
+        has_shape_ops || ty.as_shaped().is_some_and(|shaped| shaped.shape.is_none())
+    }
+
+    /// A function's argument types, with the lengths and ranks that inputs of `shapes` give them.
+    pub(crate) fn argument_types(&self, function: Option<&str>, shapes: &[Vec<usize>]) -> Result<Vec<Type>> {
+        let mut types = self.signature(function)?[0].clone();
+        if !shapes.is_empty() {
+            check_count(types.len(), shapes.len())?;
+        }
+        for (ty, shape) in types.iter_mut().zip(shapes).filter(|(ty, _)| self.needs_length(ty)) {
+            let len = shape.iter().product::<usize>();
+            *ty = match &*ty {
+                Type::Tensor(shaped) if shaped.shape.is_none() => Type::Tensor(Arc::new(Shaped {
+                    shape: Some(vec![None; shape.len()]),
+                    ..(**shaped).clone()
+                })),
+                Type::Tensor(shaped) => Type::Tensor(Arc::new(Shaped::fixed([len as i64], shaped.element))),
+                Type::Shape => Type::TosaShape(len),
+                other => other.clone(),
+            };
+        }
+        Ok(types)
+    }
+}
+
+/// The program in MLIR's generic form.
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.module.fmt(f)
+    }
+}
+
+pub(crate) fn shapes(inputs: &[HostValue]) -> Vec<Vec<usize>> {
+    inputs.iter().map(|input| input.shape().into()).collect()
+}
+
+pub(crate) fn check_count(arguments: usize, inputs: usize) -> Result<()> {
+    ensure!(
+        arguments == inputs,
+        Input,
+        "the function takes {arguments} arguments, but {inputs} inputs were given"
+    );
+    Ok(())
+}
+
+pub(crate) fn about_argument(place: usize, error: Error) -> Error {
+    if error.kind() == ErrorKind::Device { error } else { error.within(format_args!("argument {place}")) }
+}
