@@ -4,7 +4,12 @@
 //! faster for one structure each. `docs/cpu-runtime.md` tells how they work.
 
 mod block;
+mod contraction;
+mod fused;
 mod launch;
+mod outlet;
+mod prelude;
+mod segmented;
 mod loops;
 mod memory;
 mod pattern;
@@ -24,7 +29,7 @@ use tensel_core::backend::Backend;
 use tensel_core::kernel::Kernel;
 use tensel_core::scalar::Scalar;
 
-use launch::{Launch, Method, NO_TRAP};
+use launch::{Launch, Method, NO_TRAP, Preparation};
 pub use memory::Buffer;
 pub use simd::Level;
 use team::Team;
@@ -37,6 +42,7 @@ pub struct Cpu {
     level: Level,
     team: Team,
     trap: AtomicU64,
+    workspace: Option<Buffer>,
 }
 
 /// A kernel that is ready to launch.
@@ -59,7 +65,7 @@ impl Cpu {
 
     /// A stream that uses the given instruction set.
     pub fn with_level(level: Level) -> Self {
-        Self { level, team: Team::new(), trap: AtomicU64::new(NO_TRAP) }
+        Self { level, team: Team::new(), trap: AtomicU64::new(NO_TRAP), workspace: None }
     }
 
     /// The instruction set and the threads, for people: "AVX-512, 8 threads".
@@ -104,12 +110,15 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn prepare(&mut self, kernel: &Kernel, _: &[Option<&Buffer>], _: &str) -> Result<Prepared> {
-        select::method(self.level, kernel).map(Prepared)
+    fn prepare(&mut self, kernel: &Kernel, constants: &[Option<&Buffer>], _: &str) -> Result<Prepared> {
+        select::method(&mut Preparation { level: self.level, kernel, constants, team: &mut self.team }).map(Prepared)
     }
 
     fn launch(&mut self, kernel: &mut Prepared, buffers: &[&Buffer], params: &[Scalar]) -> Result<()> {
-        kernel.0.run(&Launch { level: self.level, buffers, params, trap: &self.trap }, &mut self.team);
+        let needed = kernel.0.workspace();
+        let workspace = self.workspace.take().filter(|workspace| workspace.bytes().len() >= needed);
+        let workspace = self.workspace.insert(workspace.map_or_else(|| Buffer::zeroed(needed), Ok)?);
+        kernel.0.run(&Launch { level: self.level, buffers, params, workspace, trap: &self.trap }, &mut self.team);
         Ok(())
     }
 

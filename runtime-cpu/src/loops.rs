@@ -1,8 +1,10 @@
 //! Small tools for walking loops.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use tensel_core::kernel::Affine;
 
 /// An index for each loop.
 pub type Point = SmallVec<[usize; 12]>;
@@ -13,6 +15,30 @@ pub fn place(point: &mut [usize], loops: &[usize], extents: &[usize], mut number
     for &l in loops.iter().rev() {
         (point[l], number) =
             if number < extents[l] { (number, 0) } else { (number % extents[l], number / extents[l]) };
+    }
+}
+
+/// Moves the listed loops of `point` on by `count`, which takes the last of them to its end at most.
+#[inline]
+pub fn advance(point: &mut [usize], loops: &[usize], extents: &[usize], mut count: usize) {
+    for &l in loops.iter().rev() {
+        point[l] += count;
+        if point[l] < extents[l] {
+            return;
+        }
+        (point[l], count) = (0, 1);
+    }
+}
+
+/// Fills `values` with what `function` is at `point` and at the combinations of the listed loops after it.
+pub fn list(mut values: &[Cell<usize>], function: &Affine, point: &[usize], loops: &[usize], extents: &[usize]) {
+    let mut point = Point::from(point);
+    while !values.is_empty() {
+        let (left, step) = loops.last().map_or((1, 0), |&l| (extents[l] - point[l], function.steps[l]));
+        let ((run, rest), first) = (values.split_at(left.min(values.len())), function.at(&point));
+        run.iter().zip(0..).for_each(|(value, trip)| value.set((first + trip * step) as usize));
+        advance(&mut point, loops, extents, run.len());
+        values = rest;
     }
 }
 

@@ -17,6 +17,18 @@ pub fn peel(body: &Body<Source>, node: &mut NodeId, op: BinaryOp) -> Option<Scal
     body.as_const(constant).inspect(|_| *node = inner)
 }
 
+/// The factors of a product, taking apart only the nodes that are `open`.
+pub fn factors(body: &Body<Source>, product: NodeId, open: &[bool]) -> Vec<NodeId> {
+    let (mut factors, mut pending) = (Vec::new(), vec![product]);
+    while let Some(node) = pending.pop() {
+        match binary(body, node, BinaryOp::Mul).filter(|_| open[node.index()] && factors.len() + pending.len() < 16) {
+            Some(args) => pending.extend(args),
+            None => factors.push(node),
+        }
+    }
+    factors
+}
+
 /// Peels any number of clamps to constants that are not NaN, and gives their bounds as one.
 pub fn peel_clamp(body: &Body<Source>, node: &mut NodeId) -> [f64; 2] {
     let [mut least, mut greatest] = [f64::NEG_INFINITY, f64::INFINITY];

@@ -1,20 +1,22 @@
 //! Picks the method for a kernel.
 
 use tensel_core::Result;
-use tensel_core::kernel::{Kernel, Nest, Structure, Work};
+use tensel_core::kernel::{Nest, Structure, Work};
 
 use crate::block::Blocked;
-use crate::launch::Method;
+use crate::contraction::Contraction;
+use crate::launch::{Method, Preparation};
 use crate::relayout::Relayout;
 use crate::resample::Resize;
 use crate::scan::Scan;
-use crate::simd::Level;
+use crate::segmented::Segmented;
 use crate::sort::Sort;
-use crate::window::Pool;
+use crate::window::{Depthwise, Pool};
 
-pub fn method(level: Level, kernel: &Kernel) -> Result<Box<dyn Method>> {
+pub fn method(preparation: &mut Preparation) -> Result<Box<dyn Method>> {
+    let kernel = preparation.kernel;
     Ok(match &kernel.work {
-        Work::Nest(nest) => match tuned(level, kernel, nest) {
+        Work::Nest(nest) => match tuned(preparation, nest)? {
             Some(method) => method,
             None => Box::new(Blocked::new(kernel, nest)?),
         },
@@ -24,11 +26,21 @@ pub fn method(level: Level, kernel: &Kernel) -> Result<Box<dyn Method>> {
 }
 
 /// The method for the nest's structure, if there is one and it takes these types and strides.
-fn tuned(level: Level, kernel: &Kernel, nest: &Nest) -> Option<Box<dyn Method>> {
-    Some(match kernel.structure(nest) {
-        Structure::Relayout(relayout) => Box::new(Relayout::new(kernel, nest, &relayout)?),
-        Structure::Resample(node, resample) => Box::new(Resize::new(level, kernel, nest, node, resample)?),
-        Structure::Window(window) if window.weights.is_none() => Box::new(Pool::new(kernel, nest, &window)?),
-        _ => return None,
+fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Option<Box<dyn Method>>> {
+    let (level, kernel) = (preparation.level, preparation.kernel);
+    Ok(match kernel.structure(nest) {
+        Structure::Relayout(relayout) => boxed(Relayout::new(kernel, nest, &relayout)),
+        Structure::Resample(node, resample) => boxed(Resize::new(level, kernel, nest, node, resample)),
+        Structure::Window(window) => match &window.weights {
+            Some(weights) => boxed(Depthwise::new(preparation, nest, &window.input, weights)?),
+            None => boxed(Pool::new(kernel, nest, &window)),
+        },
+        Structure::Contraction(contraction) => boxed(Contraction::new(preparation, nest, &contraction)?),
+        Structure::Segmented => boxed(Segmented::new(kernel, nest)?),
+        Structure::Map | Structure::Reduce | Structure::Ordered => None,
     })
+}
+
+fn boxed(method: Option<impl Method + 'static>) -> Option<Box<dyn Method>> {
+    method.map(|method| Box::new(method) as _)
 }

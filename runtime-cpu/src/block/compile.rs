@@ -74,6 +74,17 @@ impl<'a> Compiler<'a> {
         (self.compile(), 0)
     }
 
+    /// Compiles just these nodes, each as a whole block. Gives their values too.
+    pub fn compile_values(mut self, nodes: &[NodeId]) -> (Program, Vec<Value>) {
+        for &node in nodes {
+            let value = self.node(node);
+            let whole = self.expand(value, self.tile.shape(u64::MAX));
+            self.accumulators.push(whole);
+        }
+        let values = self.accumulators.clone();
+        (self.compile(), values)
+    }
+
     pub fn compile(mut self) -> Program {
         let nest = self.nest;
         let stages = nest.folds.chunk_by(|a, b| a.stage == b.stage).map(|folds| self.stage(folds)).collect();

@@ -69,17 +69,19 @@ impl Epilogue {
                 .all(|(side, step)| side.is_none_or(|side| access.address.steps[side.along] == *step));
             is_dense && is_supplied(rest, value) && rest.body[value].ty == ty
         });
-        let direct = direct.map(|(access, _)| (access.clone(), ty.size()));
-        let (program, supplied) = match direct {
-            Some(_) => (Program::default(), 0),
-            None => Compiler::new(kernel, rest, tile).compile_epilogue(ty),
-        };
-        Self { program, loops: rest.extents.len(), supplied, direct }
+        let Some((access, _)) = direct else { return Self::of_lent_blocks(kernel, rest, tile, ty) };
+        Self { program: Program::default(), loops: 0, supplied: 0, direct: Some((access.clone(), ty.size())) }
+    }
+
+    /// The same, for use with [`Finisher::finish_lent`].
+    pub fn of_lent_blocks(kernel: &Kernel, rest: &Nest, tile: Tile, ty: ScalarType) -> Self {
+        let (program, supplied) = Compiler::new(kernel, rest, tile).compile_epilogue(ty);
+        Self { program, loops: rest.extents.len(), supplied, direct: None }
     }
 
     pub fn start<'a>(&'a self, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Finisher<'a> {
         let machine = self.direct.is_none().then(|| Machine::new(&self.program, self.loops, launch, scratch));
-        Finisher { epilogue: self, launch, machine, last_size: [0; 2] }
+        Finisher { epilogue: self, launch, machine }
     }
 }
 
@@ -88,7 +90,7 @@ pub struct Finisher<'a> {
     epilogue: &'a Epilogue,
     launch: &'a Launch<'a>,
     machine: Option<Machine<'a>>,
-    last_size: [usize; 2],
+    
 }
 
 impl<'a> Finisher<'a> {
@@ -108,17 +110,18 @@ impl<'a> Finisher<'a> {
         self.finish(point, rows.and(columns).map_or([1, pixels], |channels| [pixels, channels.len]));
     }
 
+    /// Finishes a tile whose values are in a block of the caller's.
+    pub fn finish_lent(&mut self, block: Block<'a>, point: &[usize], size: [usize; 2]) {
+        if let Some(machine) = &mut self.machine {
+            machine.blocks[self.epilogue.supplied] = block;
+        }
+        self.finish(point, size);
+    }
+
     /// Finishes that tile, of which `size` rows and columns are in use.
-    pub fn finish(&mut self, point: &[usize], size: [usize; 2]) {
+    fn finish(&mut self, point: &[usize], size: [usize; 2]) {
         let (Some(machine), program) = (&mut self.machine, &self.epilogue.program) else { return };
-        let mut moved = if self.last_size == [0; 2] { u64::MAX } else { 0 };
-        for (l, (old, &new)) in machine.point.iter_mut().zip(point).enumerate() {
-            moved |= u64::from(std::mem::replace(old, new) != new) << l;
-        }
-        for (index, side) in [program.tile.rows, program.tile.columns].into_iter().enumerate() {
-            moved |= side.map_or(0, |side| u64::from(size[index] != self.last_size[index]) << side.along);
-        }
-        (self.last_size, machine.areas) = (size, program.tile.areas(size[0], size[1]));
+        let moved = machine.move_to(point, size);
         machine.run(&program.results, moved);
         machine.run(&program.stores, moved);
     }

@@ -27,6 +27,10 @@ pub fn assign_homes(program: &mut Program, facts: &[Facts], kept: &[Value]) {
         (areas[facts[value].shape.index()].span() * facts[value].ty.size()).next_multiple_of(LINE) + 2 * LINE
     };
     let (mut homes, mut end) = (vec![None; facts.len()], 0);
+    for &value in kept {
+        homes[value] = Some(end);
+        end += bytes(value);
+    }
     let mut free: Vec<Value> = Vec::new();
     for (pass, instructions) in passes.iter().enumerate() {
         for (index, instruction) in instructions.iter().enumerate() {

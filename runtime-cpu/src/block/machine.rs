@@ -26,6 +26,8 @@ pub struct Machine<'a> {
     pub point: Point,
     pub areas: [Area; 4],
     whole_areas: [Area; 4],
+    /// The rows and columns that [`Self::move_to`] was last given.
+    size: [usize; 2],
     /// For an argmax: the index of its loop, and whether this is the first tile along it.
     pub fold_start: (usize, bool),
 }
@@ -43,9 +45,22 @@ impl<'a> Machine<'a> {
             blocks,
             point: smallvec![0; loops],
             areas,
-            whole_areas: areas,
+            whole_areas: areas, size: [0; 2],
             fold_start: (0, true),
         }
+    }
+
+    /// Goes to the tile at `point`, of which `size` rows and columns are in use. Gives the loops that moved.
+    pub fn move_to(&mut self, point: &[usize], size: [usize; 2]) -> u64 {
+        let (tile, mut moved) = (&self.program.tile, if self.size == [0; 2] { u64::MAX } else { 0 });
+        for (l, (old, &new)) in self.point.iter_mut().zip(point).enumerate() {
+            moved |= u64::from(std::mem::replace(old, new) != new) << l;
+        }
+        for (index, side) in [tile.rows, tile.columns].into_iter().enumerate() {
+            moved |= side.map_or(0, |side| u64::from(size[index] != self.size[index]) << side.along);
+        }
+        (self.size, self.areas) = (size, tile.areas(size[0], size[1]));
+        moved
     }
 
     /// Runs the instructions that depend on a loop in the set `moved`.

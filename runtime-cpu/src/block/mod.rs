@@ -6,7 +6,8 @@
 mod access;
 mod compile;
 pub mod epilogue;
-mod fold;
+pub mod fold;
+pub mod values;
 mod layout;
 mod machine;
 pub mod ops;
@@ -20,19 +21,20 @@ use std::ops::Range;
 use tensel_core::Result;
 use tensel_core::body::Expr;
 use tensel_core::kernel::{Kernel, Nest, Step};
-use tensel_core::scalar::{Op, Scalar, UnaryOp};
+use tensel_core::scalar::{Op, UnaryOp};
 
 use crate::launch::{Launch, Method};
 use crate::loops::Point;
-use crate::memory::{self, Buffer, Scratch, cast};
+use crate::memory::{self, Buffer, Scratch};
 use crate::team::Team;
 use compile::Compiler;
 pub use epilogue::Epilogue;
-use fold::Folding;
+
 use machine::Machine;
 use program::{Action, Instruction, Program};
-pub use tile::Tile;
-use tile::{Area, Side};
+pub use tile::{BLOCK, Tile};
+pub use compile::widened;
+use tile::Side;
 
 /// A reduction is split if it has fewer outer tiles than this, into about this many parts in all. The
 /// number is fixed so that results do not depend on the threads.
@@ -256,8 +258,7 @@ impl<'a> Walk<'a> {
         let moved = self.seek(inner, first);
         self.machine.run(&stage.start, moved);
         for (fold, _) in self.partials(part, partials) {
-            if let Action::Fold { identity, .. } = fold.action {
-                fill(self.machine.blocks[fold.values[0]], nest.accumulators(), identity);
+            if let Action::Fold { identity, .. } = fold.action { fold::fill(self.machine.blocks[fold.values[0]], nest.accumulators(), identity);
             }
         }
         self.inner_tiles(&stage.step, end - first);
@@ -272,26 +273,9 @@ impl<'a> Walk<'a> {
         for (fold, terms) in (tile * parts..(tile + 1) * parts).flat_map(|part| self.partials(part, partials))
         {
             if let Action::Fold { folder, identity, .. } = fold.action {
-                let (area, accumulators) =
-                    (Area { rows: 1, columns: count, pitch: count }, self.machine.blocks[fold.values[0]]);
-                let folding = Folding {
-                    terms,
-                    area,
-                    along_rows: false,
-                    accumulators,
-                    identity,
-                    places: &[],
-                    start: 0,
-                    is_first: false,
-                };
-                folder(self.launch.level, &folding);
+fold::join(self.launch.level, folder, identity, self.machine.blocks[fold.values[0]], terms, count);
             }
         }
     }
 }
 
-fn fill(block: ops::Block, count: usize, value: Scalar) {
-    crate::simd::with_size!(value.ty().size(), |T| {
-        cast::<u8, T>(block)[..count].iter().for_each(|cell| cell.set(crate::simd::lane_of(value)))
-    })
-}

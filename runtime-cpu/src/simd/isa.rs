@@ -11,6 +11,26 @@ use crate::memory::{self, Elements};
 /// An instruction set that kernels are compiled for.
 pub trait Isa: Simd {
     const NAME: &'static str;
+    const REGISTERS: usize = 16;
+    /// Whether [`Self::dot_bytes`] is one instruction.
+    const HAS_BYTE_DOT: bool = false;
+
+    /// Starts to fetch a cache line. Any address will do.
+    #[inline(always)]
+    fn prefetch<T>(self, _address: *const T) {}
+
+    /// Adds to each lane the two products of the words in it.
+    #[inline(always)]
+    fn dot_words(self, sums: Self::i32s, a: Self::i16s, b: Self::i16s) -> Self::i32s {
+        sums + a.pairwise_dot_product(b)
+    }
+
+    /// Adds to each lane the four products of the bytes in it, counting each of `a` as 128 more than it is.
+    #[inline(always)]
+    fn dot_bytes(self, sums: Self::i32s, a: Self::i8s, b: Self::i8s) -> Self::i32s {
+        let (a, b) = (a.bitcast::<Self::u16s>() ^ 0x8080, b.bitcast::<Self::i16s>());
+        self.dot_words(self.dot_words(sums, (a & 0xff).bitcast(), (b << 8) >> 8), (a >> 8).bitcast(), b >> 8)
+    }
 
     /// Stores as many leading bytes as `to` holds, which is fewer than a vector's.
     #[inline(always)]
@@ -102,6 +122,7 @@ pub trait Isa: Simd {
 #[cfg(target_arch = "aarch64")]
 impl Isa for fearless_simd::Neon {
     const NAME: &'static str = "NEON";
+    const REGISTERS: usize = 32;
 }
 
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]

@@ -5,6 +5,7 @@
 
 mod isa;
 pub mod math;
+pub mod product;
 pub mod reducer;
 pub mod rescale;
 pub mod widen;
@@ -43,6 +44,17 @@ impl Level {
 
     pub(crate) fn vector_bytes(self) -> usize {
         vectorized!(self, |simd| simd.lanes::<u8>())
+    }
+
+    pub(crate) fn registers(self) -> usize {
+        fn of<S: Isa>(_: S) -> usize {
+            S::REGISTERS
+        }
+        vectorized!(self, |simd| of(simd))
+    }
+
+    pub(crate) fn has_byte_dot(self) -> bool {
+        vectorized!(self, |simd| <product::SignedBytes as product::Product>::suits(simd))
     }
 
     /// The available level that displays as `name`, ignoring case and hyphens.
@@ -160,6 +172,21 @@ macro_rules! with_size {
     };
 }
 pub(crate) use with_size;
+
+/// Repeats a statement for each index below a constant of at most 8. Unlike a loop, it is sure to leave
+/// arrays of vectors in registers.
+macro_rules! unrolled {
+    ($index:ident in $count:expr, $body:expr) => {
+        unrolled!($index in $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident in $count:expr, $body:expr, $($value:literal)*) => {{
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body;
+        })*
+    }};
+}
+pub(crate) use unrolled;
 
 /// Vector access to slices, checked against their bounds.
 pub trait Vectors: Isa {

@@ -35,6 +35,7 @@ pub trait Widen {
 
 pub struct Same<T>(PhantomData<T>);
 pub struct Signed<From, To>(PhantomData<(From, To)>);
+pub struct Unsigned;
 pub struct F16;
 pub struct Bf16;
 
@@ -66,6 +67,7 @@ widenings! {
     Signed<i8, i16>: i8 => i16, |_, narrow| narrow.widen().0;
     Signed<i8, i32>: i8 => i32, |_, narrow| narrow.widen().0.widen().0;
     Signed<i16, i32>: i16 => i32, |_, narrow| narrow.widen().0;
+    Unsigned: u8 => u32, |_, narrow| narrow.widen().0.widen().0;
     F16: u16 => f32, |simd, narrow| simd.widen_f16(narrow);
     Bf16: u16 => f32, |_, narrow| (narrow.widen().0 << 16).bitcast();
 }

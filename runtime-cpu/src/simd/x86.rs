@@ -19,9 +19,15 @@ macro_rules! intrinsics {
     }};
 }
 
-/// x86's `max` and `min` give their second operand if either is NaN.
-macro_rules! bounds {
+/// What all levels have. x86's `max` and `min` give their second operand if either is NaN.
+macro_rules! common {
     () => {
+        #[inline(always)]
+        fn prefetch<T>(self, address: *const T) {
+            // SAFETY: every level has SSE, and a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        }
+
         #[inline(always)]
         fn at_least(self, x: Self::f32s, bound: Self::f32s) -> Self::f32s {
             bound.max(x)
@@ -56,13 +62,13 @@ macro_rules! even_and_odd {
 impl Isa for Sse2 {
     const NAME: &'static str = "SSE2";
 
-    bounds!();
+    common!();
 }
 
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
 
-    bounds!();
+    common!();
     even_and_odd!(Avx2, __m256i, _mm256_mul_epi32);
 
     #[inline(always)]
@@ -104,9 +110,37 @@ impl Isa for Avx2 {
 
 impl Isa for Avx512 {
     const NAME: &'static str = "AVX-512";
+    const REGISTERS: usize = 32;
+    const HAS_BYTE_DOT: bool = true;
 
-    bounds!();
+    common!();
     even_and_odd!(Avx512, __m512i, _mm512_mul_epi32);
+
+    #[inline(always)]
+    fn dot_words(self, sums: Self::i32s, a: Self::i16s, b: Self::i16s) -> Self::i32s {
+        intrinsics!(Avx512, self, (sums: __m512i = sums, a: __m512i = a, b: __m512i = b) -> __m512i {
+            _mm512_dpwssd_epi32(sums, a, b)
+        })
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, sums: Self::i32s, a: Self::i8s, b: Self::i8s) -> Self::i32s {
+        intrinsics!(Avx512, self, (sums: __m512i = sums, a: __m512i = a, b: __m512i = b) -> __m512i {
+            // Assembly, because LLVM 22 never finishes compiling this `xor` of a broadcast otherwise.
+            let unsigned;
+            // SAFETY: it only computes one register from two others, with an instruction of this level.
+            unsafe {
+                std::arch::asm!(
+                    "vpxord {}, {}, {}",
+                    lateout(zmm_reg) unsigned,
+                    in(zmm_reg) a,
+                    in(zmm_reg) _mm512_set1_epi8(i8::MIN),
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            _mm512_dpbusd_epi32(sums, unsigned, b)
+        })
+    }
 
     #[inline(always)]
     fn join_halves(self, even: Self::u64s, odd: Self::u64s) -> Self::i32s {

@@ -1,10 +1,12 @@
 //! Pooling and depthwise convolution.
 
+mod depthwise;
 mod pool;
 mod sweep;
 
 use std::cell::Cell;
 
+pub use depthwise::Depthwise;
 pub use pool::Pool;
 use tensel_core::kernel::{Access, Affine, Guard, Nest};
 

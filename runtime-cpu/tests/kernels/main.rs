@@ -3,4 +3,5 @@
 mod general;
 mod images;
 mod operations;
+mod products;
 mod support;

@@ -1,0 +1,96 @@
+//! Where the sums of a product or a convolution go.
+
+use std::cell::Cell;
+
+use tensel_core::Result;
+use tensel_core::kernel::Nest;
+
+use crate::block::{BLOCK, Epilogue, Tile, epilogue};
+use crate::fused::{Fused, Target};
+use crate::launch::{Launch, Preparation};
+use crate::loops;
+use crate::memory::Scratch;
+use crate::team::Team;
+
+/// An epilogue for rows of sums, which may run on from one trip of a loop into the next.
+pub struct Outlet {
+    way: Way,
+    rows: Vec<usize>,
+    extents: Vec<usize>,
+    /// The most columns that come at a time.
+    pitch: usize,
+}
+
+enum Way {
+    Registers(Fused),
+    Blocks(Epilogue),
+}
+
+/// An outlet as one thread uses it.
+pub struct Drain<'a> {
+    outlet: &'a Outlet,
+    launch: &'a Launch<'a>,
+    finisher: Option<epilogue::Finisher<'a>>,
+    sums: &'a [Cell<u8>],
+}
+
+impl Outlet {
+    pub fn new(preparation: &mut Preparation, nest: &Nest, rows: &[usize], (column, pitch): (usize, usize)) -> Result<Self> {
+        let (rest, ty) = (epilogue::remainder(nest), nest.body[nest.folds[0].term].ty);
+        let way = match Fused::new(preparation, &rest, ty, rows, column)? {
+            Some(fused) => Way::Registers(fused),
+            None => {
+                let tile = Tile::new(rows.last().map(|&l| (l, Self::height(pitch))), Some((column, pitch)));
+                Way::Blocks(Epilogue::of_lent_blocks(preparation.kernel, &rest, tile, ty))
+            }
+        };
+        Ok(Self { way, rows: rows.to_vec(), extents: nest.extents.clone(), pitch })
+    }
+
+    fn height(pitch: usize) -> usize {
+        (BLOCK / pitch).max(1)
+    }
+
+    /// Call this first in each launch.
+    pub fn refresh(&self, launch: &Launch, team: &mut Team) {
+        if let Way::Registers(fused) = &self.way {
+            fused.refresh(launch, team);
+        }
+    }
+
+    /// For at most `rows` rows at a time.
+    pub fn open<'a>(&'a self, launch: &'a Launch<'a>, scratch: &'a Scratch, rows: usize) -> Drain<'a> {
+        match &self.way {
+            Way::Registers(_) => Drain { outlet: self, launch, finisher: None, sums: &[] },
+            Way::Blocks(epilogue) => {
+                let (finisher, sums) = (Some(epilogue.start(launch, scratch)), scratch.take(rows * self.pitch * 4));
+                Drain { outlet: self, launch, finisher, sums }
+            }
+        }
+    }
+}
+
+impl<'a> Drain<'a> {
+    /// Where to store the sums from `point` on.
+    #[inline]
+    pub fn target(&self, point: &[usize], columns: usize) -> Target<'a> {
+        match &self.outlet.way {
+            Way::Registers(fused) => fused.target(self.launch, point, columns),
+            Way::Blocks(_) => Target::plain(self.sums, self.outlet.pitch, columns),
+        }
+    }
+
+    /// Does what storing them left undone.
+    #[inline]
+    pub fn flush(&mut self, point: &[usize], rows: usize, columns: usize) {
+        let (Some(finisher), outlet) = (&mut self.finisher, self.outlet) else { return };
+        let (mut point, mut done) = (loops::Point::from(point), 0);
+        while done < rows {
+            let run = outlet.rows.last().map_or(1, |&l| outlet.extents[l] - point[l]);
+            let count = run.min(rows - done).min(Outlet::height(outlet.pitch));
+            finisher.finish_lent(&self.sums[done * outlet.pitch * 4..], &point, [count, columns]);
+            loops::advance(&mut point, &outlet.rows, &outlet.extents, count);
+            done += count;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The ways to add up products in 32-bit lanes.
+
+use super::*;
+
+/// What a lane of each factor holds.
+pub trait Product {
+    const IS_FLOAT: bool = false;
+
+    /// Adds the products of the parts of each lane to that lane of `sums`.
+    fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s;
+
+    /// Whether the instruction set does it fast enough to be worth compiling.
+    fn suits<S: Isa>(_: S) -> bool {
+        true
+    }
+}
+
+/// One `f32`.
+pub struct Floats;
+/// Two `i16`.
+pub struct Words;
+/// Four `i8`. Those on the left count 128 more than they are, since the instruction wants them unsigned.
+pub struct SignedBytes;
+
+impl Product for Floats {
+    const IS_FLOAT: bool = true;
+
+    #[inline(always)]
+    fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
+        lhs.bitcast::<S::f32s>().mul_add(rhs.bitcast::<S::f32s>(), sums.bitcast::<S::f32s>()).bitcast()
+    }
+}
+
+impl Product for Words {
+    #[inline(always)]
+    fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
+        simd.dot_words(sums, lhs.bitcast(), rhs.bitcast())
+    }
+}
+
+impl Product for SignedBytes {
+    #[inline(always)]
+    fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
+        simd.dot_bytes(sums, lhs.bitcast(), rhs.bitcast())
+    }
+
+    #[inline(always)]
+    fn suits<S: Isa>(_: S) -> bool {
+        S::HAS_BYTE_DOT
+    }
+}

@@ -1,0 +1,162 @@
+//! Depthwise convolution: a vector of channels for several pixels of a row stays in registers while the
+//! taps go by.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use smallvec::smallvec;
+use tensel_core::Result;
+use tensel_core::kernel::{Factor, Guard, Nest};
+use tensel_core::scalar::{BinaryOp, Cast, ScalarType};
+
+use super::Taps;
+use crate::contraction::fits_a_word;
+use crate::fused::Target;
+use crate::launch::{Launch, Method, Preparation};
+use crate::loops::{self, Point, inside};
+use crate::memory::cast;
+use crate::outlet::Outlet;
+use crate::prelude::Tables;
+use crate::simd::product::{Floats, Product, Words};
+use crate::simd::widen::{Bf16, F16, Same, Signed, Unsigned, Widen};
+use crate::simd::*;
+use crate::team::Team;
+
+const PIXELS: usize = 8;
+
+pub struct Depthwise {
+    operand: usize,
+    extents: Vec<usize>,
+    /// The loop along a row of the result, which the loop over channels follows, and those before it.
+    along: usize,
+    others: Vec<usize>,
+    taps: Taps,
+    /// For each tap: the pixels of a row of the result that have it inside the image, and its weights' place.
+    reaches: Vec<(Range<usize>, usize)>,
+    weights: Tables,
+    zero_point: i32,
+    kernel: fn(Level, &Row),
+    outlet: Outlet,
+}
+
+/// One row of the result.
+struct Row<'a> {
+    of: &'a Depthwise,
+    image: &'a [Cell<u8>],
+    origin: i64,
+    taps: &'a [Cell<usize>],
+    target: Target<'a>,
+}
+
+impl Depthwise {
+    pub fn new(preparation: &mut Preparation, nest: &Nest, input: &Factor, weights: &Factor) -> Result<Option<Self>> {
+        let (Some(along), steps) = (nest.outer.checked_sub(2), &input.access.address.steps) else { return Ok(None) };
+        let (channel, term, inner) = (along + 1, nest.folds[0].term, Vec::from_iter(nest.inner()));
+        let in_words = fits_a_word(nest, input) && fits_a_word(nest, weights);
+        let kernel = match (nest.body[term].ty, nest.body[input.load].ty, input.cast) {
+            (ScalarType::F32, ScalarType::F32, _) => convolve::<Same<f32>, Floats>,
+            (ScalarType::F32, ScalarType::F16, _) => convolve::<F16, Floats>,
+            (ScalarType::F32, ScalarType::BF16, _) => convolve::<Bf16, Floats>,
+            (ScalarType::I32, ScalarType::I8, Cast::Signed) if in_words => convolve::<Signed<i8, i32>, Words>,
+            (ScalarType::I32, ScalarType::I8, _) if in_words => convolve::<Unsigned, Words>,
+            (ScalarType::I32, _, _) if in_words => convolve::<Signed<i16, i32>, Words>,
+            _ => return Ok(None),
+        };
+        let (across, down): (Vec<&Guard>, Vec<_>) = input.access.guards.iter().partition(|guard| guard.index.steps[along] != 0);
+        let is_along_row = |guard: &&Guard| guard.index.loops().all(|l| l == along || l >= nest.outer);
+        let pads_with_zero = nest.constant_fill(input.load).is_none_or(|fill| input.cast.eval(fill, nest.body[term].ty).as_f64() == input.zero_point as f64);
+        let has_channels = steps[channel] == 1 && steps[along] >= 0 && down.iter().all(|guard| guard.index.steps[channel] == 0);
+        if !(has_channels && pads_with_zero && across.iter().all(is_along_row)) || (0..channel).any(|l| weights.access.varies_with(l)) {
+            return Ok(None);
+        }
+
+        let mut with_weights = nest.clone();
+        let mut weight = with_weights.body.cast(weights.cast, weights.load, nest.body[term].ty);
+        if in_words {
+            // With a high word of 0, a pair of words multiplies by the low one alone.
+            for (op, constant) in [(BinaryOp::Sub, weights.zero_point as i32), (BinaryOp::And, 0xffff)] {
+                let constant = with_weights.body.constant(constant);
+                weight = with_weights.body.apply(op, &[weight, constant]);
+            }
+        }
+        let weights = Tables::new(preparation, &with_weights, &[weight], channel)?;
+        let places = loops::offsets(&inner, &nest.extents, &weights.address.steps);
+        let mut reaches: Vec<_> = places.into_iter().map(|place| (0..nest.extents[along], place as usize)).collect();
+        for Guard { index, extent } in across {
+            for ((reach, _), offset) in reaches.iter_mut().zip(loops::offsets(&inner, &nest.extents, &index.steps)) {
+                *reach = inside(index.offset + offset, index.steps[along], *extent as i64, reach.clone());
+            }
+        }
+        Ok(Some(Self {
+            operand: input.access.operand,
+            extents: nest.extents.clone(),
+            along,
+            others: (0..along).collect(),
+            taps: Taps::new(nest, &inner, input.access, down),
+            reaches,
+            weights,
+            zero_point: input.zero_point as i32,
+            kernel,
+            outlet: Outlet::new(preparation, nest, &[along], (channel, nest.extents[channel]))?,
+        }))
+    }
+}
+
+impl Method for Depthwise {
+    fn name(&self) -> &'static str {
+        "depthwise convolution"
+    }
+
+    fn run(&self, launch: &Launch, team: &mut Team) {
+        self.weights.refresh(launch, team);
+        self.outlet.refresh(launch, team);
+        let (rows, width, channels) = (loops::points(&self.others, &self.extents), self.extents[self.along], self.extents[self.along + 1]);
+        team.run(rows, rows * width * channels.div_ceil(16) * (self.taps.len() + 2), &|scratch, tasks| {
+            let (mut drain, taps) = (self.outlet.open(launch, scratch, width), scratch.take(self.taps.len()));
+            let mut point: Point = smallvec![0; self.extents.len()];
+            for row in tasks.flatten() {
+                loops::place(&mut point, &self.others, &self.extents, row);
+                let (image, origin) = (launch.operand(self.operand), self.taps.address.at(&point));
+                let (taps, target) = (self.taps.inside(&point, taps), drain.target(&point, channels));
+                (self.kernel)(launch.level, &Row { of: self, image, origin, taps, target });
+                drain.flush(&point, width, channels);
+            }
+        });
+    }
+}
+
+fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
+    vectorized!(level, |simd| convolve_row::<_, W, P>(simd, row))
+}
+
+#[inline(always)]
+fn convolve_row<S: Isa, W: Widen, P: Product>(simd: S, row: &Row) {
+    let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
+    let (width, step, weights) = (of.extents[of.along], of.taps.address.steps[of.along] as usize, of.weights.get::<i32>(0, 0));
+    let (zero, padding, offsets, reaches) = (simd.splat(0_i32), simd.splat(of.zero_point), &of.taps.offsets[..], &of.reaches[..]);
+    for first in Steps::new(width, PIXELS) {
+        for channel in simd.steps::<i32>(target.columns) {
+            let bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
+            let (mut sums, mut excess) = ([[bias]; PIXELS], zero);
+            for tap in taps {
+                let ((reach, place), at) = (&reaches[tap.get()], ((origin + offsets[tap.get()]) as usize).wrapping_add(first * step + channel));
+                let weight = simd.load(weights, place + channel);
+                if reach.start <= first && first + PIXELS <= reach.end {
+                    let pixels = W::load_strided::<S, PIXELS>(simd, image, at, step);
+                    unrolled!(pixel in PIXELS, sums[pixel][0] = P::add(simd, sums[pixel][0], pixels[pixel].bitcast(), weight));
+                } else {
+                    unrolled!(pixel in PIXELS, {
+                        let is_inside = reach.contains(&(first + pixel));
+                        let input = if is_inside { W::load(simd, image, at.wrapping_add(pixel * step)).bitcast() } else { padding };
+                        sums[pixel][0] = P::add(simd, sums[pixel][0], input, weight);
+                    });
+                }
+                if !P::IS_FLOAT {
+                    excess = P::add(simd, excess, padding, weight);
+                }
+            }
+            unrolled!(pixel in PIXELS, sums[pixel][0] -= excess);
+            target.store(simd, sums, [first, channel], width - first, P::IS_FLOAT);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Matrix products, convolutions and segmented reductions.
+
+use fastrand::Rng;
+use tensel_core::body::NodeId;
+use tensel_core::kernel::*;
+use tensel_core::scalar::BinaryOp::*;
+use tensel_core::scalar::ScalarType::{self, *};
+use tensel_core::scalar::{Cast, Scalar, UnaryOp};
+
+use crate::images::sliding;
+use crate::support::{Case, expect_mostly, pick};
+
+/// Loads an element as a factor: widened, and less a zero point that also pads it.
+fn factor(case: &mut Case, access: Access, zero_point: i32) -> NodeId {
+    let ty = case.operands[access.operand].ty;
+    let zero_point = if ty == I8 { zero_point } else { 0 };
+    let element = case.load_or(access, Scalar::from_i64(ty, zero_point.into()));
+    if ty.is_float() {
+        return case.cast(element, F32);
+    }
+    let cast = if ty == I8 && zero_point >= 0 && case.rng.u8(..8) == 0 { Cast::Unsigned } else { Cast::Signed };
+    let wide = case.nest.body.cast(cast, element, I32);
+    case.with_constant(Sub, wide, zero_point)
+}
+
+/// Adds up the products, and stores them through a random epilogue whose parameters follow loop `channel`.
+fn sum_of_products(case: &mut Case, [lhs, rhs]: [Access; 2], stored: &[usize], channel: usize) {
+    let rng = &mut case.rng.fork();
+    let (lhs, rhs) = (factor(case, lhs, rng.i32(-128..128)), factor(case, rhs, pick(rng, &[0, 0, 0, 5])));
+    let (term, usage) = (case.binary(Mul, lhs, rhs), pick(rng, &[Usage::Constant, Usage::Read]));
+    let ty = case.nest.body[term].ty;
+    let init = match rng.u8(..4) {
+        0 => case.load(usage, ty, &[channel]),
+        1 => case.load(Usage::Read, ty, stored),
+        _ => case.nest.body.constant(Scalar::zero(ty)),
+    };
+    let mut value = case.fold(0, Step::Combine(Add), init, term);
+    for (op, loops) in [(Mul, &[channel][..]), (Add, &[channel]), (Add, stored)] {
+        if rng.bool() && (ty == F32 || (op, loops.len()) == (Add, 1)) {
+            let other = case.load(usage, ty, loops);
+            value = case.binary(op, other, value);
+        }
+    }
+    value = match (rng.u8(..4), ty) {
+        (0, _) => value,
+        (1, _) => case.nest.body.apply(UnaryOp::Abs, &[value]),
+        (_, F32) => {
+            let raised = case.with_constant(Max, value, 0_f32);
+            case.with_constant(Min, raised, 6_f32)
+        }
+        _ => case.requantize(value, channel),
+    };
+    case.store(value, stored);
+}
+
+fn element(rng: &mut Rng) -> ScalarType {
+    pick(rng, &[F32, F32, F32, F16, BF16, I8, I8, I8, I16])
+}
+
+#[test]
+fn matrix_products() {
+    expect_mostly("tiled product", 200, |rng| {
+        let [rows, columns, depth] = pick(rng, &[[30, 80, 20], [200, 40, 8], [9, 200, 40], [3, 70, 1500]]).map(|most| rng.usize(1..=most));
+        let (batch, ty) = (pick(rng, &[1, 1, 2]), element(rng));
+        let mut case = Case::new(rng, &[batch, rows, columns], &[depth]);
+        let lhs = case.tensor(Usage::Read, ty, pick(rng, &[&[0, 1, 3], &[0, 1, 3], &[0, 3, 1]]));
+        let rhs = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[0, 3, 2][..], &[0, 2, 3], &[3, 2]]));
+        sum_of_products(&mut case, [lhs, rhs], pick(rng, &[&[0, 1, 2], &[0, 1, 2], &[0, 2, 1], &[1, 0, 2]]), 2);
+        case.check()
+    });
+}
+
+#[test]
+fn deep_products() {
+    expect_mostly("tiled product", 8, |rng| {
+        let (mut case, ty) = (Case::new(rng, &[3, 60], &[5000]), pick(rng, &[F32, I8]));
+        let factors = [case.tensor(Usage::Read, ty, &[0, 2]), case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, &[1, 2])];
+        sum_of_products(&mut case, factors, &[0, 1], 1);
+        case.check()
+    });
+}
+
+#[test]
+fn convolutions() {
+    expect_mostly("tiled product", 150, |rng| {
+        let (outer, inner) = ([2, 5, 9, 2, 40].map(|most| rng.usize(1..=most)), [3, 3, 9].map(|most| rng.usize(1..=most)));
+        let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
+        let mut axes = case.axes(&[0, 1, 2, 3, 7]);
+        (axes[1], axes[2]) = (sliding(&case, rng, 1, 5), sliding(&case, rng, 2, 6));
+        let image = case.tensor_at(Usage::Read, ty, &pick(rng, &[[0, 1, 2, 3, 4], [0, 3, 4, 1, 2]]).map(|axis| axes[axis].clone()));
+        let weights = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[3, 4, 5, 6, 7], &[5, 6, 7, 3, 4]]));
+        sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3, 4], 4);
+        case.check()
+    });
+}
+
+#[test]
+fn depthwise_convolutions() {
+    expect_mostly("depthwise convolution", 150, |rng| {
+        let (outer, inner) = ([2, 4, 30, 50].map(|most| rng.usize(1..=most)), [3, 5].map(|most| rng.usize(1..=most)));
+        let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
+        let mut axes = case.axes(&[0, 1, 2, 3]);
+        (axes[1], axes[2]) = (sliding(&case, rng, 1, 4), sliding(&case, rng, 2, 5));
+        let image = case.tensor_at(Usage::Read, ty, &axes);
+        let weights = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[4, 5, 3], &[3, 4, 5]]));
+        sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
+        case.check()
+    });
+}
+
+#[test]
+fn sparse_products() {
+    expect_mostly("segmented reduction", 120, |rng| {
+        let width = pick(rng, &[1, 1, 1, 5, 32, 70]);
+        let mut lengths: Vec<usize> = (0..rng.usize(1..5000 / width)).map(|_| pick(rng, &[0, 0, 0, 1, 2, 3, 17])).collect();
+        lengths.insert(rng.usize(..=lengths.len()), pick(rng, &[1, 40_000 / width]));
+        let (entries, ty) = (lengths.iter().sum::<usize>() + pick(rng, &[0, 9]), if width == 1 { pick(rng, &[F32, F32, F64, I16, I64]) } else { F32 });
+        let mut case = Case::new(rng, &[lengths.len(), width], &[entries]);
+        case.segment(&lengths);
+        let mut term = case.load(Usage::Read, ty, &[2]);
+        for _ in 0..rng.usize(..3) {
+            let coordinate = case.load_values(Usage::Read, 2, (0..entries).map(|_| Scalar::from(rng.i32(-1..52))));
+            let dense = case.gather(ty, coordinate, 50, &[1]);
+            term = case.binary(Mul, term, dense);
+        }
+        let (op, init) = (if width == 1 { pick(rng, &[Add, Add, Max]) } else { Add }, case.load(Usage::Read, ty, &[0, 1]));
+        let total = if rng.bool() { case.reduce(0, op, term) } else { case.fold(0, Step::Combine(op), init, term) };
+        case.store(total, &[0, 1]);
+        case.check()
+    });
+}
