@@ -38,8 +38,14 @@ struct Rows {
 enum Finish {
     /// Stores the sums as they are.
     Plain,
-    Float { least: f32, greatest: f32 },
-    Bytes { output: Output, double_round: bool },
+    Float {
+        least: f32,
+        greatest: f32,
+    },
+    Bytes {
+        output: Output,
+        double_round: bool,
+    },
 }
 
 /// Where the sums of some rows and columns go, and what happens to them on the way.
@@ -56,7 +62,8 @@ pub struct Target<'a> {
 impl Rows {
     fn new(nest: &Nest, access: &Access, rows: &[usize], columns: usize) -> Option<Self> {
         let steps = &access.address.steps;
-        let is_even = rows.windows(2).all(|pair| steps[pair[0]] == steps[pair[1]] * nest.extents[pair[1]] as i64);
+        let is_even =
+            rows.windows(2).all(|pair| steps[pair[0]] == steps[pair[1]] * nest.extents[pair[1]] as i64);
         let step = rows.last().map_or(0, |&l| steps[l]).try_into().ok()?;
         (is_even && steps[columns] == 1 && access.guards.is_empty() && access.gathers.is_empty())
             .then(|| Self { operand: access.operand, address: access.address.clone(), step })
@@ -93,22 +100,38 @@ impl Chain<'_> {
 
 impl Fused {
     /// For a [remainder](crate::block::epilogue::remainder) whose sums are of type `ty`.
-    pub fn new(preparation: &mut Preparation, rest: &Nest, ty: ScalarType, rows: &[usize], columns: usize) -> Result<Option<Self>> {
+    pub fn new(
+        preparation: &mut Preparation,
+        rest: &Nest,
+        ty: ScalarType,
+        rows: &[usize],
+        columns: usize,
+    ) -> Result<Option<Self>> {
         let mut rest = rest.clone();
-        let Some((store, addend, finish, nodes)) = Self::recognize(&mut rest, ty, rows, columns) else { return Ok(None) };
+        let Some((store, addend, finish, nodes)) = Self::recognize(&mut rest, ty, rows, columns) else {
+            return Ok(None);
+        };
         Ok(Some(Self { store, addend, finish, tables: Tables::new(preparation, &rest, &nodes, columns)? }))
     }
 
-    fn recognize(nest: &mut Nest, ty: ScalarType, rows: &[usize], columns: usize) -> Option<(Rows, Option<Rows>, Finish, [NodeId; 3])> {
+    fn recognize(
+        nest: &mut Nest,
+        ty: ScalarType,
+        rows: &[usize],
+        columns: usize,
+    ) -> Option<(Rows, Option<Rows>, Finish, [NodeId; 3])> {
         let (store, node) = only_store(nest)?;
         let store = Rows::new(nest, store, rows, columns)?;
         let result = nest.body[node].ty;
         let from_sum = nest.body.depends_on(|source| matches!(source, Source::Folded(_)));
-        let by_row = nest.body.depends_on(|source| source.affines().iter().any(|affine| affine.loops().any(|l| rows.contains(&l))));
+        let by_row = nest.body.depends_on(|source| {
+            source.affines().iter().any(|affine| affine.loops().any(|l| rows.contains(&l)))
+        });
         let [zero, one] = [-0.0, 1.0].map(|value| nest.body.constant(Scalar::from_f64(ty, value)));
         let (mut chain, mut addend) = (Chain { nest, node, from_sum, by_row }, None);
         let (finish, factor, shift) = if (ty, result) == (ScalarType::F32, ScalarType::F32) {
-            let [least, greatest] = pattern::peel_clamp(&chain.nest.body, &mut chain.node).map(|bound| bound as f32);
+            let [least, greatest] =
+                pattern::peel_clamp(&chain.nest.body, &mut chain.node).map(|bound| bound as f32);
             let shift = chain.peel_terms(zero);
             if let Some(load) = chain.peel(BinaryOp::Add, true) {
                 addend = Some(Rows::new(chain.nest, chain.nest.as_load(load)?, rows, columns)?);
@@ -116,7 +139,8 @@ impl Fused {
             let shift = chain.peel_terms(shift);
             (Finish::Float { least, greatest }, chain.peel(BinaryOp::Mul, false).unwrap_or(one), shift)
         } else if (ty, result) == (ScalarType::I32, ScalarType::I8) {
-            let Rescale { args: [value, multiplier, shift], double_round, output } = Rescale::find(&chain.nest.body, node)?;
+            let Rescale { args: [value, multiplier, shift], double_round, output } =
+                Rescale::find(&chain.nest.body, node)?;
             let is_fixed = |node: NodeId| !chain.from_sum[node.index()] && !chain.by_row[node.index()];
             (is_fixed(multiplier) && is_fixed(shift)).then(|| chain.node = value)?;
             (Finish::Bytes { output, double_round }, multiplier, shift)
@@ -124,7 +148,12 @@ impl Fused {
             (result == ty).then_some((Finish::Plain, one, zero))?
         };
         let bias = chain.peel_terms(zero);
-        (is_supplied(chain.nest, chain.node) && chain.nest.body[chain.node].ty == ty).then_some((store, addend, finish, [bias, factor, shift]))
+        (is_supplied(chain.nest, chain.node) && chain.nest.body[chain.node].ty == ty).then_some((
+            store,
+            addend,
+            finish,
+            [bias, factor, shift],
+        ))
     }
 
     pub fn refresh(&self, launch: &Launch, team: &mut Team) {
@@ -134,12 +163,16 @@ impl Fused {
     /// The target of the rows from `point` on, and of `columns` columns.
     #[inline]
     pub fn target<'a>(&'a self, launch: &Launch<'a>, point: &[usize], columns: usize) -> Target<'a> {
-        let (size, at) = (if let Finish::Bytes { .. } = self.finish { 1 } else { 4 }, self.tables.address.at(point) as usize);
+        let (size, at) = (
+            if let Finish::Bytes { .. } = self.finish { 1 } else { 4 },
+            self.tables.address.at(point) as usize,
+        );
         Target {
             finish: self.finish,
             to: &launch.operand(self.store.operand)[self.store.address.at(point) as usize * size..],
             step: self.store.step,
-            addend: (self.addend.as_ref()).map(|rows| (&launch.operand(rows.operand)[rows.address.at(point) as usize..], rows.step)),
+            addend: (self.addend.as_ref())
+                .map(|rows| (&launch.operand(rows.operand)[rows.address.at(point) as usize..], rows.step)),
             tables: [0, 1, 2].map(|index| self.tables.get(index, at)),
             columns,
         }
@@ -184,7 +217,10 @@ impl<'a> Target<'a> {
         match self.finish {
             Finish::Float { least, greatest } if is_float => each_vector!(
                 i32,
-                |column| (simd.load(factors, column).bitcast::<S::f32s>(), simd.load(shifts, column).bitcast::<S::f32s>()),
+                |column| (
+                    simd.load(factors, column).bitcast::<S::f32s>(),
+                    simd.load(shifts, column).bitcast::<S::f32s>()
+                ),
                 |(scale, shift), row, sum| {
                     let mut value = sum.bitcast::<S::f32s>().mul_add(scale, shift);
                     if let Some((addend, step)) = self.addend {
@@ -195,7 +231,12 @@ impl<'a> Target<'a> {
             ),
             Finish::Bytes { output, double_round } if !is_float => each_vector!(
                 u8,
-                |column| Scaler::new(simd, simd.load(factors, column), simd.load(shifts, column), double_round),
+                |column| Scaler::new(
+                    simd,
+                    simd.load(factors, column),
+                    simd.load(shifts, column),
+                    double_round
+                ),
                 |scaler, _, sum| output.apply::<S>(scaler.apply(sum, double_round))
             ),
             _ => each_vector!(i32, |column| (), |(), _, sum| sum),

@@ -66,7 +66,10 @@ impl Preparation<'_> {
     pub fn with_constants(&mut self, work: impl FnOnce(&Launch, &mut Team)) -> Result<()> {
         let (empty, trap) = (&Buffer::zeroed(0)?, &AtomicU64::new(NO_TRAP));
         let buffers: Vec<&Buffer> = self.constants.iter().map(|constant| constant.unwrap_or(empty)).collect();
-        work(&Launch { level: self.level, buffers: &buffers, params: &[], workspace: empty, trap }, self.team);
+        work(
+            &Launch { level: self.level, buffers: &buffers, params: &[], workspace: empty, trap },
+            self.team,
+        );
         Ok(())
     }
 }

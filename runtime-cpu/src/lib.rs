@@ -7,15 +7,15 @@ mod block;
 mod contraction;
 mod fused;
 mod launch;
-mod outlet;
-mod prelude;
-mod segmented;
 mod loops;
 mod memory;
+mod outlet;
 mod pattern;
+mod prelude;
 mod relayout;
 mod resample;
 mod scan;
+mod segmented;
 mod select;
 mod simd;
 mod sort;
@@ -111,14 +111,17 @@ impl Backend for Cpu {
     }
 
     fn prepare(&mut self, kernel: &Kernel, constants: &[Option<&Buffer>], _: &str) -> Result<Prepared> {
-        select::method(&mut Preparation { level: self.level, kernel, constants, team: &mut self.team }).map(Prepared)
+        select::method(&mut Preparation { level: self.level, kernel, constants, team: &mut self.team })
+            .map(Prepared)
     }
 
     fn launch(&mut self, kernel: &mut Prepared, buffers: &[&Buffer], params: &[Scalar]) -> Result<()> {
         let needed = kernel.0.workspace();
         let workspace = self.workspace.take().filter(|workspace| workspace.bytes().len() >= needed);
         let workspace = self.workspace.insert(workspace.map_or_else(|| Buffer::zeroed(needed), Ok)?);
-        kernel.0.run(&Launch { level: self.level, buffers, params, workspace, trap: &self.trap }, &mut self.team);
+        kernel
+            .0
+            .run(&Launch { level: self.level, buffers, params, workspace, trap: &self.trap }, &mut self.team);
         Ok(())
     }
 

@@ -31,7 +31,13 @@ pub fn advance(point: &mut [usize], loops: &[usize], extents: &[usize], mut coun
 }
 
 /// Fills `values` with what `function` is at `point` and at the combinations of the listed loops after it.
-pub fn list(mut values: &[Cell<usize>], function: &Affine, point: &[usize], loops: &[usize], extents: &[usize]) {
+pub fn list(
+    mut values: &[Cell<usize>],
+    function: &Affine,
+    point: &[usize],
+    loops: &[usize],
+    extents: &[usize],
+) {
     let mut point = Point::from(point);
     while !values.is_empty() {
         let (left, step) = loops.last().map_or((1, 0), |&l| (extents[l] - point[l], function.steps[l]));

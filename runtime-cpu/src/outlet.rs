@@ -35,7 +35,12 @@ pub struct Drain<'a> {
 }
 
 impl Outlet {
-    pub fn new(preparation: &mut Preparation, nest: &Nest, rows: &[usize], (column, pitch): (usize, usize)) -> Result<Self> {
+    pub fn new(
+        preparation: &mut Preparation,
+        nest: &Nest,
+        rows: &[usize],
+        (column, pitch): (usize, usize),
+    ) -> Result<Self> {
         let (rest, ty) = (epilogue::remainder(nest), nest.body[nest.folds[0].term].ty);
         let way = match Fused::new(preparation, &rest, ty, rows, column)? {
             Some(fused) => Way::Registers(fused),
@@ -63,7 +68,8 @@ impl Outlet {
         match &self.way {
             Way::Registers(_) => Drain { outlet: self, launch, finisher: None, sums: &[] },
             Way::Blocks(epilogue) => {
-                let (finisher, sums) = (Some(epilogue.start(launch, scratch)), scratch.take(rows * self.pitch * 4));
+                let (finisher, sums) =
+                    (Some(epilogue.start(launch, scratch)), scratch.take(rows * self.pitch * 4));
                 Drain { outlet: self, launch, finisher, sums }
             }
         }

@@ -21,7 +21,9 @@ pub fn peel(body: &Body<Source>, node: &mut NodeId, op: BinaryOp) -> Option<Scal
 pub fn factors(body: &Body<Source>, product: NodeId, open: &[bool]) -> Vec<NodeId> {
     let (mut factors, mut pending) = (Vec::new(), vec![product]);
     while let Some(node) = pending.pop() {
-        match binary(body, node, BinaryOp::Mul).filter(|_| open[node.index()] && factors.len() + pending.len() < 16) {
+        match binary(body, node, BinaryOp::Mul)
+            .filter(|_| open[node.index()] && factors.len() + pending.len() < 16)
+        {
             Some(args) => pending.extend(args),
             None => factors.push(node),
         }

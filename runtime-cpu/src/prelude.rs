@@ -37,14 +37,28 @@ impl Prelude {
         };
         let stores = values.iter().enumerate().map(store).collect();
         operands.push(Operand { ty, len: values.len() * len, usage: Usage::Write });
-        let nest = Nest { outer: extents.len(), extents, segments: None, body, folds: Vec::new(), stores, traps: Vec::new() };
+        let nest = Nest {
+            outer: extents.len(),
+            extents,
+            segments: None,
+            body,
+            folds: Vec::new(),
+            stores,
+            traps: Vec::new(),
+        };
         let nest = nest.simplified(&operands);
         let is_constant = nest.body.sources().all(|(_, source)| match source {
             Source::Load(access) => preparation.is_constant(access.operand),
             other => matches!(other, Source::Index(_)),
         });
-        let kernel = Kernel { operands, params: preparation.kernel.params.clone(), dynamic: false, work: Work::Nest(nest) };
-        let method = select::method(&mut Preparation { kernel: &kernel, team: preparation.team, ..*preparation })?;
+        let kernel = Kernel {
+            operands,
+            params: preparation.kernel.params.clone(),
+            dynamic: false,
+            work: Work::Nest(nest),
+        };
+        let method =
+            select::method(&mut Preparation { kernel: &kernel, team: preparation.team, ..*preparation })?;
         Ok(Self { method, bytes: values.len() * len * ty.size(), is_constant })
     }
 
@@ -72,7 +86,8 @@ impl Tables {
         };
         let mut address = Affine { offset: 0, steps: vec![0; nest.extents.len()] };
         let (mut extents, mut len) = (vec![1; nest.extents.len()], 1);
-        for l in [columns].into_iter().chain((0..extents.len()).rev().filter(|&l| l != columns && changes(l))) {
+        for l in [columns].into_iter().chain((0..extents.len()).rev().filter(|&l| l != columns && changes(l)))
+        {
             (extents[l], address.steps[l]) = (nest.extents[l], len as i64);
             len = (len * nest.extents[l]).next_multiple_of(16);
         }

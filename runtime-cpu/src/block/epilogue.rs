@@ -90,7 +90,6 @@ pub struct Finisher<'a> {
     epilogue: &'a Epilogue,
     launch: &'a Launch<'a>,
     machine: Option<Machine<'a>>,
-    
 }
 
 impl<'a> Finisher<'a> {

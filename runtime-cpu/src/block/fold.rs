@@ -44,13 +44,27 @@ pub fn finder(op: BinaryOp, ty: ScalarType) -> Folder {
 
 /// Sets `count` accumulators.
 pub fn fill(accumulators: Block, count: usize, value: Scalar) {
-    with_size!(value.ty().size(), |T| cast::<u8, T>(accumulators)[..count].iter().for_each(|cell| cell.set(lane_of(value))))
+    with_size!(value.ty().size(), |T| cast::<u8, T>(accumulators)[..count]
+        .iter()
+        .for_each(|cell| cell.set(lane_of(value))))
 }
 
 /// Combines `count` partial results into as many accumulators.
 pub fn join(level: Level, folder: Folder, identity: Scalar, accumulators: Block, terms: Block, count: usize) {
     let area = Area { rows: 1, columns: count, pitch: count };
-    folder(level, &Folding { terms, area, along_rows: false, accumulators, identity, places: &[], start: 0, is_first: false });
+    folder(
+        level,
+        &Folding {
+            terms,
+            area,
+            along_rows: false,
+            accumulators,
+            identity,
+            places: &[],
+            start: 0,
+            is_first: false,
+        },
+    );
 }
 
 /// Combines `count` terms from `at` on, lane by lane. Lanes that get none hold the identity.

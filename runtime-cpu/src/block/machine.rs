@@ -45,7 +45,8 @@ impl<'a> Machine<'a> {
             blocks,
             point: smallvec![0; loops],
             areas,
-            whole_areas: areas, size: [0; 2],
+            whole_areas: areas,
+            size: [0; 2],
             fold_start: (0, true),
         }
     }

@@ -7,7 +7,6 @@ mod access;
 mod compile;
 pub mod epilogue;
 pub mod fold;
-pub mod values;
 mod layout;
 mod machine;
 pub mod ops;
@@ -15,6 +14,7 @@ mod program;
 mod rescale;
 mod search;
 mod tile;
+pub mod values;
 
 use std::ops::Range;
 
@@ -30,11 +30,11 @@ use crate::team::Team;
 use compile::Compiler;
 pub use epilogue::Epilogue;
 
+pub use compile::widened;
 use machine::Machine;
 use program::{Action, Instruction, Program};
-pub use tile::{BLOCK, Tile};
-pub use compile::widened;
 use tile::Side;
+pub use tile::{BLOCK, Tile};
 
 /// A reduction is split if it has fewer outer tiles than this, into about this many parts in all. The
 /// number is fixed so that results do not depend on the threads.
@@ -258,7 +258,8 @@ impl<'a> Walk<'a> {
         let moved = self.seek(inner, first);
         self.machine.run(&stage.start, moved);
         for (fold, _) in self.partials(part, partials) {
-            if let Action::Fold { identity, .. } = fold.action { fold::fill(self.machine.blocks[fold.values[0]], nest.accumulators(), identity);
+            if let Action::Fold { identity, .. } = fold.action {
+                fold::fill(self.machine.blocks[fold.values[0]], nest.accumulators(), identity);
             }
         }
         self.inner_tiles(&stage.step, end - first);
@@ -273,9 +274,15 @@ impl<'a> Walk<'a> {
         for (fold, terms) in (tile * parts..(tile + 1) * parts).flat_map(|part| self.partials(part, partials))
         {
             if let Action::Fold { folder, identity, .. } = fold.action {
-fold::join(self.launch.level, folder, identity, self.machine.blocks[fold.values[0]], terms, count);
+                fold::join(
+                    self.launch.level,
+                    folder,
+                    identity,
+                    self.machine.blocks[fold.values[0]],
+                    terms,
+                    count,
+                );
             }
         }
     }
 }
-

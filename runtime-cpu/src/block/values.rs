@@ -27,8 +27,16 @@ pub struct Evaluator<'a> {
 impl Values {
     /// For at most `len` trips of loop `along` at a time. No node depends on a fold.
     pub fn new(kernel: &Kernel, nest: &Nest, nodes: &[NodeId], (along, len): (usize, usize)) -> Self {
-        let plain = Nest { outer: nest.extents.len(), segments: None, folds: Vec::new(), stores: Vec::new(), traps: Vec::new(), ..nest.clone() };
-        let (program, results) = Compiler::new(kernel, &plain, Tile::new(None, Some((along, len)))).compile_values(nodes);
+        let plain = Nest {
+            outer: nest.extents.len(),
+            segments: None,
+            folds: Vec::new(),
+            stores: Vec::new(),
+            traps: Vec::new(),
+            ..nest.clone()
+        };
+        let (program, results) =
+            Compiler::new(kernel, &plain, Tile::new(None, Some((along, len)))).compile_values(nodes);
         Self { program, loops: nest.extents.len(), results }
     }
 
@@ -52,7 +60,8 @@ impl<'a> Evaluator<'a> {
 
 /// If `load` reads a contiguous run along loop `l`, adds a node for where the run starts.
 pub fn start_of_run(nest: &mut Nest, load: NodeId, l: usize) -> Option<(usize, NodeId)> {
-    let (Access { operand, address, gathers, guards }, indices) = (nest.as_load(load)?.clone(), nest.body[load].args.clone());
+    let (Access { operand, address, gathers, guards }, indices) =
+        (nest.as_load(load)?.clone(), nest.body[load].args.clone());
     let varying = nest.varying(l..l + 1);
     if address.steps[l] != 1 || !guards.is_empty() || indices.iter().any(|index| varying[index.index()]) {
         return None;
@@ -64,7 +73,8 @@ pub fn start_of_run(nest: &mut Nest, load: NodeId, l: usize) -> Option<(usize, N
         false => body.source(ScalarType::I32, Source::Index(Affine { offset: address.offset, steps }), &[]),
     };
     for (gather, index) in gathers.iter().zip(indices) {
-        let [last, stride] = [gather.extent as i32 - 1, gather.stride as i32].map(|value| body.constant(value));
+        let [last, stride] =
+            [gather.extent as i32 - 1, gather.stride as i32].map(|value| body.constant(value));
         let index = body.apply(BinaryOp::MinUnsigned, &[index, last]);
         let offset = body.apply(BinaryOp::Mul, &[index, stride]);
         start = body.apply(BinaryOp::Add, &[offset, start]);

@@ -70,29 +70,42 @@ struct Blocking {
 }
 
 impl Contraction {
-    pub fn new(preparation: &mut Preparation, nest: &Nest, contraction: &kernel::Contraction) -> Result<Option<Self>> {
+    pub fn new(
+        preparation: &mut Preparation,
+        nest: &Nest,
+        contraction: &kernel::Contraction,
+    ) -> Result<Option<Self>> {
         let kernel::Contraction { lhs, rhs, rows, columns, .. } = contraction;
         let extents = nest.extents.clone();
         let widest = |loops: &[usize]| loops.iter().copied().max_by_key(|&l| extents[l].min(16));
         // Columns should be what the result is contiguous along, unless that wastes a packed constant.
-        let width = |loops: &[usize]| widest(loops).map_or(0, |l| extents[l].min(16) + usize::from(l + 1 == nest.outer));
+        let width = |loops: &[usize]| {
+            widest(loops).map_or(0, |l| extents[l].min(16) + usize::from(l + 1 == nest.outer))
+        };
         let margin = usize::from(preparation.is_constant(rhs.access.operand)) * 4;
         let swaps = lhs.access.guards.is_empty() && width(rows) > width(columns) + margin;
-        let (lhs, rhs, rows, columns) = if swaps { (rhs, lhs, columns, rows) } else { (lhs, rhs, rows, columns) };
+        let (lhs, rhs, rows, columns) =
+            if swaps { (rhs, lhs, columns, rows) } else { (lhs, rhs, rows, columns) };
         let Some(column) = widest(columns) else { return Ok(None) };
         let Some(factors) = Factors::new(preparation, nest, [lhs, rhs], column)? else { return Ok(None) };
 
-        let (level, steps, row_count) = (preparation.level, &rhs.access.address.steps, loops::points(rows, &extents));
+        let (level, steps, row_count) =
+            (preparation.level, &rhs.access.address.steps, loops::points(rows, &extents));
         let (lanes, depth) = (level.vector_bytes() / 4, factors.depth.len());
         let is_constant = preparation.is_constant(rhs.access.operand);
-        let lies_in_panels = nest.body[rhs.load].ty == ScalarType::F32 && steps[column] == 1 && nest.inner().len() == 1 && steps[nest.outer] > 0;
-        let in_place = !is_constant && lies_in_panels && (row_count <= 24 || steps[nest.outer] <= 4 * lanes as i64);
+        let lies_in_panels = nest.body[rhs.load].ty == ScalarType::F32
+            && steps[column] == 1
+            && nest.inner().len() == 1
+            && steps[nest.outer] > 0;
+        let in_place =
+            !is_constant && lies_in_panels && (row_count <= 24 || steps[nest.outer] <= 4 * lanes as i64);
         let most = if (7..=8).contains(&row_count) { tiles::widest(level) - 1 } else { tiles::widest(level) };
         let vectors = even_part(extents[column].div_ceil(lanes), most.max(2));
         let groups: Vec<usize> = (0..nest.outer).filter(|l| *l != column && !rows.contains(l)).collect();
         let streams = in_place && steps[nest.outer] > 4 * lanes as i64;
         let shape = [loops::points(&groups, &extents), row_count, extents[column], depth];
-        let blocking = Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
+        let blocking =
+            Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
         let mut contraction = Self {
             operands: [lhs, rhs].map(|factor| factor.access.operand),
             outlet: Outlet::new(preparation, nest, rows, (column, blocking.width))?,
@@ -132,13 +145,16 @@ impl Contraction {
 
     fn pack(&self, launch: &Launch, point: &[usize], steps: Range<usize>, to: &[Cell<i32>]) {
         let (from, origin) = (launch.operand(self.operands[1]), self.rhs_address.at(point));
-        let panel = Panel { from, origin, steps, columns: self.columns(point), to, pitch: self.blocking.width };
+        let panel =
+            Panel { from, origin, steps, columns: self.columns(point), to, pitch: self.blocking.width };
         self.factors.packer.pack(launch.level, &panel);
     }
 
     fn pack_in_advance(&mut self, preparation: &mut Preparation) -> Result<()> {
-        let own: Vec<usize> = self.groups.iter().copied().filter(|&l| self.rhs_address.steps[l] != 0).collect();
-        let (mut numbering, mut count) = (Affine { offset: 0, steps: vec![0; self.extents.len()] }, self.blocking.panels);
+        let own: Vec<usize> =
+            self.groups.iter().copied().filter(|&l| self.rhs_address.steps[l] != 0).collect();
+        let (mut numbering, mut count) =
+            (Affine { offset: 0, steps: vec![0; self.extents.len()] }, self.blocking.panels);
         for &l in own.iter().rev() {
             (numbering.steps[l], count) = (count as i64, count * self.extents[l]);
         }
@@ -150,7 +166,12 @@ impl Contraction {
                     loops::place(&mut point, &own, &self.extents, panel / self.blocking.panels);
                     point[self.column] = panel % self.blocking.panels * self.blocking.width;
                     for (slice, steps) in self.slices().enumerate() {
-                        self.pack(launch, &point, steps, &packed.cells()[panel * self.panel_len() + slice * self.slice_len()..]);
+                        self.pack(
+                            launch,
+                            &point,
+                            steps,
+                            &packed.cells()[panel * self.panel_len() + slice * self.slice_len()..],
+                        );
                     }
                 }
             });
@@ -161,12 +182,18 @@ impl Contraction {
 }
 
 impl Blocking {
-    fn new([groups, rows, columns, depth]: [usize; 4], [tall, width]: [usize; 2], is_packed: bool, streams: bool) -> Self {
+    fn new(
+        [groups, rows, columns, depth]: [usize; 4],
+        [tall, width]: [usize; 2],
+        is_packed: bool,
+        streams: bool,
+    ) -> Self {
         let (panels, threads) = (columns.div_ceil(width), team::threads());
         let steps = even_part(depth, if streams { STREAMS } else { PANEL_BYTES / 4 / width });
         // Each thread reads all of one factor and its share of the other, which should be the larger.
         let is_small = columns * depth * 4 <= PANEL_BYTES;
-        let keeps_rows = is_packed && is_small && rows * (depth + columns) > columns * depth && rows >= 4 * tall * threads;
+        let keeps_rows =
+            is_packed && is_small && rows * (depth + columns) > columns * depth && rows >= 4 * tall * threads;
         let span = match () {
             () if keeps_rows => panels,
             () if streams => even_part(panels, (1024 / width).min(panels.div_ceil(threads))),
@@ -179,7 +206,11 @@ impl Blocking {
             () => (rows / blocks_wanted).min(192),
         };
         // 24 rows make whole tiles of every shape.
-        let height = even_part(rows, most.max(tall)).next_multiple_of(if most >= 24 && keeps_rows { 24 } else { tall });
+        let height = even_part(rows, most.max(tall)).next_multiple_of(if most >= 24 && keeps_rows {
+            24
+        } else {
+            tall
+        });
         Self { width, panels, span, rows, height, steps, keeps_rows }
     }
 }
@@ -199,14 +230,22 @@ impl Method for Contraction {
             staging.run(launch, team, launch.workspace);
         }
         let Blocking { width, panels, span, rows, height, keeps_rows, .. } = self.blocking;
-        let (groups, blocks, spans) = (loops::points(&self.groups, &self.extents), rows.div_ceil(height), panels.div_ceil(span));
-        let cycles = (groups * panels * width).saturating_mul(rows + 8).saturating_mul(self.factors.depth.len() + 16) / 32;
+        let (groups, blocks, spans) =
+            (loops::points(&self.groups, &self.extents), rows.div_ceil(height), panels.div_ceil(span));
+        let cycles =
+            (groups * panels * width).saturating_mul(rows + 8).saturating_mul(self.factors.depth.len() + 16)
+                / 32;
         team.run(groups * blocks * spans, cycles, &|scratch, tasks| {
             let mut worker = Worker::new(self, launch, scratch);
             for item in tasks.flatten() {
                 let (group, item) = (item / (blocks * spans), item % (blocks * spans));
-                let (block, first) = if keeps_rows { (item / spans, item % spans) } else { (item % blocks, item / blocks) };
-                worker.multiply(group, block * height..rows.min((block + 1) * height), first * span..panels.min((first + 1) * span));
+                let (block, first) =
+                    if keeps_rows { (item / spans, item % spans) } else { (item % blocks, item / blocks) };
+                worker.multiply(
+                    group,
+                    block * height..rows.min((block + 1) * height),
+                    first * span..panels.min((first + 1) * span),
+                );
             }
         });
     }
@@ -244,10 +283,16 @@ impl<'a> Worker<'a> {
     fn panel(&mut self, number: usize, slice: usize, steps: Range<usize>) -> (&'a [Cell<i32>], usize) {
         let (of, point) = (self.of, &self.point);
         match &of.panels {
-            Panels::Packed(buffer, groups) => {
-                (&buffer.cells()[(groups.at(point) as usize + number) * of.panel_len() + slice * of.slice_len()..], of.blocking.width)
-            }
-            Panels::InPlace(pitch) => (&self.launch.operand(of.operands[1])[of.rhs_address.at(point) as usize + steps.start * pitch..], *pitch),
+            Panels::Packed(buffer, groups) => (
+                &buffer.cells()
+                    [(groups.at(point) as usize + number) * of.panel_len() + slice * of.slice_len()..],
+                of.blocking.width,
+            ),
+            Panels::InPlace(pitch) => (
+                &self.launch.operand(of.operands[1])
+                    [of.rhs_address.at(point) as usize + steps.start * pitch..],
+                *pitch,
+            ),
             Panels::Packing => {
                 let key = (of.rhs_address.at(point), number, slice);
                 if self.packed_from.replace(key) != Some(key) {
@@ -260,7 +305,8 @@ impl<'a> Worker<'a> {
 
     fn multiply(&mut self, group: usize, rows: Range<usize>, panels: Range<usize>) {
         let (of, launch) = (self.of, self.launch);
-        let (Factors { multiply, staging, row_address, depth, packer }, width) = (&of.factors, of.blocking.width);
+        let (Factors { multiply, staging, row_address, depth, packer }, width) =
+            (&of.factors, of.blocking.width);
         loops::place(&mut self.point, &of.groups, &of.extents, group);
         loops::place(&mut self.point, &of.rows, &of.extents, rows.start);
         let row_offsets = &self.row_offsets[..rows.len()];
@@ -269,15 +315,39 @@ impl<'a> Worker<'a> {
         for (slice, steps) in of.slices().enumerate() {
             for number in panels.clone() {
                 self.point[of.column] = number * width;
-                let ((panel, panel_pitch), columns) = (self.panel(number, slice, steps.clone()), of.columns(&self.point));
+                let ((panel, panel_pitch), columns) =
+                    (self.panel(number, slice, steps.clone()), of.columns(&self.point));
                 let (is_first, is_last) = (steps.start == 0, steps.end == depth.len());
-                let partial = if is_first && is_last { &[] } else { &self.partial[(number - panels.start) * rows.len() * width..] };
-                let plain = Target::plain(cast(partial), width, columns.next_multiple_of(launch.level.vector_bytes() / 4));
-                let outlet = if is_first || is_last { self.drain.target(&self.point, columns) } else { plain };
+                let partial = if is_first && is_last {
+                    &[]
+                } else {
+                    &self.partial[(number - panels.start) * rows.len() * width..]
+                };
+                let plain = Target::plain(
+                    cast(partial),
+                    width,
+                    columns.next_multiple_of(launch.level.vector_bytes() / 4),
+                );
+                let outlet =
+                    if is_first || is_last { self.drain.target(&self.point, columns) } else { plain };
                 let (start, start_pitch) = if is_first { (outlet.bias(), 0) } else { (partial, width) };
                 let correction = if packer.excess == 0 { &[] } else { &panel[steps.len() * width..] };
                 let (target, steps) = (if is_last { outlet } else { plain }, steps.clone());
-                multiply(launch.level, &Multiplication { lhs, rows: row_offsets, depth, steps, panel, panel_pitch, start, start_pitch, correction, target });
+                multiply(
+                    launch.level,
+                    &Multiplication {
+                        lhs,
+                        rows: row_offsets,
+                        depth,
+                        steps,
+                        panel,
+                        panel_pitch,
+                        start,
+                        start_pitch,
+                        correction,
+                        target,
+                    },
+                );
                 if is_last {
                     self.drain.flush(&self.point, rows.len(), columns);
                 }

@@ -35,7 +35,14 @@ pub struct Panel<'a> {
 }
 
 impl Packer {
-    pub fn new(factor: &Factor, ty: ScalarType, column: usize, members: Vec<Option<i64>>, per_lane: usize, excess: i32) -> Self {
+    pub fn new(
+        factor: &Factor,
+        ty: ScalarType,
+        column: usize,
+        members: Vec<Option<i64>>,
+        per_lane: usize,
+        excess: i32,
+    ) -> Self {
         let (column_step, zero_point) = (factor.access.address.steps[column], factor.zero_point as i32);
         let is_run = members.windows(2).all(|pair| pair[0].map(|offset| offset + 1) == pair[1]);
         let kernel: Kernel = match (ty, factor.cast) {
@@ -56,12 +63,17 @@ impl Packer {
 
     #[inline(always)]
     fn pack_as<S: Isa, W: Widen>(&self, simd: S, panel: &Panel) {
-        let (from, lanes, bits) = (cast::<u8, W::From>(panel.from), simd.lanes::<i32>(), 32 / self.per_lane as u32);
-        let (per_lane, column_step, mask) = (self.per_lane, self.column_step, (u32::MAX >> (32 - bits)) as i32);
+        let (from, lanes, bits) =
+            (cast::<u8, W::From>(panel.from), simd.lanes::<i32>(), 32 / self.per_lane as u32);
+        let (per_lane, column_step, mask) =
+            (self.per_lane, self.column_step, (u32::MAX >> (32 - bits)) as i32);
         let members = &self.members[panel.steps.start * per_lane..panel.steps.end * per_lane];
         let (zero, corrections) = (simd.splat(0_i32), &panel.to[panel.steps.len() * panel.pitch..]);
         if self.excess != 0 {
-            simd.steps::<i32>(panel.columns).for_each(#[inline(always)] |column| simd.store(corrections, column, zero));
+            simd.steps::<i32>(panel.columns).for_each(
+                #[inline(always)]
+                |column| simd.store(corrections, column, zero),
+            );
         }
         for (step, members) in members.chunks_exact(per_lane).enumerate() {
             for column in simd.steps::<i32>(panel.columns) {
@@ -95,6 +107,13 @@ fn transpose(level: Level, packer: &Packer, panel: &Panel) {
     let rows = Axis { len: panel.steps.len(), from: 4, to: panel.pitch as i64 * 4 };
     let columns = Axis { len: panel.columns, from: packer.column_step * 4, to: 4 };
     let from_at = (panel.origin + packer.members[panel.steps.start].unwrap_or(0)) * 4;
-    let brick = Brick { from: panel.from, to: cast(panel.to), from_at, to_at: 0, axes: [Axis::SINGLE, rows, columns], size: 4 };
+    let brick = Brick {
+        from: panel.from,
+        to: cast(panel.to),
+        from_at,
+        to_at: 0,
+        axes: [Axis::SINGLE, rows, columns],
+        size: 4,
+    };
     transposer(rows, columns, 4)(level, &brick);
 }

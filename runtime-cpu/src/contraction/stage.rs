@@ -31,10 +31,16 @@ fn axes(nest: &Nest, access: &Access) -> Option<Vec<Axis>> {
     for l in loops {
         let overlaps = |axis: &Axis| {
             let len = axis.index.range(&nest.extents).1 + 1;
-            axis.extent.is_none() && steps[l] % axis.stride == 0 && (1..=len).contains(&(steps[l] / axis.stride))
+            axis.extent.is_none()
+                && steps[l] % axis.stride == 0
+                && (1..=len).contains(&(steps[l] / axis.stride))
         };
         if !axes.last().is_some_and(overlaps) {
-            axes.push(Axis { index: Affine { offset: 0, steps: vec![0; steps.len()] }, stride: steps[l], extent: None });
+            axes.push(Axis {
+                index: Affine { offset: 0, steps: vec![0; steps.len()] },
+                stride: steps[l],
+                extent: None,
+            });
         }
         let axis = axes.last_mut()?;
         axis.index.steps[l] = steps[l] / axis.stride;
@@ -53,11 +59,14 @@ pub fn staged(
 ) -> Result<Option<(Prelude, Affine)>> {
     let Some(axes) = axes(nest, factor.access) else { return Ok(None) };
     let zero = |loops: usize| Affine { offset: 0, steps: vec![0; loops] };
-    let (mut to, mut address, mut extents, mut len) = (zero(axes.len()), zero(nest.extents.len()), vec![0; axes.len()], 1_usize);
-    let mut from = Access::plain(factor.access.operand, Affine { offset: factor.access.address.offset, ..to.clone() });
+    let (mut to, mut address, mut extents, mut len) =
+        (zero(axes.len()), zero(nest.extents.len()), vec![0; axes.len()], 1_usize);
+    let mut from =
+        Access::plain(factor.access.operand, Affine { offset: factor.access.address.offset, ..to.clone() });
     for (l, Axis { index, stride, extent }) in axes.iter().enumerate().rev() {
         let (least, greatest) = index.range(&nest.extents);
-        (extents[l], to.steps[l], from.address.steps[l]) = ((greatest - least + 1) as usize, len as i64, *stride);
+        (extents[l], to.steps[l], from.address.steps[l]) =
+            ((greatest - least + 1) as usize, len as i64, *stride);
         from.address.offset += (least - index.offset) * stride;
         if let &Some(extent) = extent {
             let steps = (0..axes.len()).map(|other| i64::from(other == l)).collect();
@@ -73,7 +82,8 @@ pub fn staged(
     let mut body = Body::default();
     let fill = nest.constant_fill(factor.load).map(|fill| body.constant(fill));
     let element = body.source(nest.body[factor.load].ty, Source::Load(from), fill.as_slice());
-    let (element, zero_point) = (body.cast(factor.cast, element, ty), body.constant(Scalar::from_i64(ty, zero_point)));
+    let (element, zero_point) =
+        (body.cast(factor.cast, element, ty), body.constant(Scalar::from_i64(ty, zero_point)));
     let value = body.apply(BinaryOp::Sub, &[element, zero_point]);
     Ok(Some((Prelude::new(preparation, extents, body, &[value], (&to, len))?, address)))
 }

@@ -84,11 +84,21 @@ pub fn multiply<P: Product>(level: Level, job: &Multiplication) {
     }
 }
 
-fn tiles<P: Product, const ROWS: usize, const VECTORS: usize>(level: Level, job: &Multiplication, rows: Range<usize>) {
+fn tiles<P: Product, const ROWS: usize, const VECTORS: usize>(
+    level: Level,
+    job: &Multiplication,
+    rows: Range<usize>,
+) {
     #[inline(always)]
-    fn run<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(simd: S, job: &Multiplication, rows: Range<usize>) {
+    fn run<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
+        simd: S,
+        job: &Multiplication,
+        rows: Range<usize>,
+    ) {
         // Leaves out the shapes that this instruction set is never asked for.
-        if const { VECTORS <= S::REGISTERS / 8 && (ROWS == 6) == (ROWS > 4 && VECTORS == S::REGISTERS / 8) } && P::suits(simd) {
+        if const { VECTORS <= S::REGISTERS / 8 && (ROWS == 6) == (ROWS > 4 && VECTORS == S::REGISTERS / 8) }
+            && P::suits(simd)
+        {
             let target = job.target;
             for (number, first) in Steps::new(rows.len(), ROWS).enumerate() {
                 let tile = rows.start + first..rows.end.min(rows.start + first + ROWS);
@@ -108,8 +118,10 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
     rows: Range<usize>,
     number: usize,
 ) -> [[S::i32s; VECTORS]; ROWS] {
-    let (lanes, offsets, zeros) = (simd.lanes::<i32>(), &job.depth.offsets[job.steps.clone()], [simd.splat(0_i32); VECTORS]);
-    let mut shared = if job.correction.is_empty() { zeros } else { simd.load_strided(job.correction, 0, lanes) };
+    let (lanes, offsets, zeros) =
+        (simd.lanes::<i32>(), &job.depth.offsets[job.steps.clone()], [simd.splat(0_i32); VECTORS]);
+    let mut shared =
+        if job.correction.is_empty() { zeros } else { simd.load_strided(job.correction, 0, lanes) };
     if job.start_pitch == 0 && !job.start.is_empty() {
         unrolled!(vector in VECTORS, shared[vector] += simd.load(job.start, vector * lanes));
     }

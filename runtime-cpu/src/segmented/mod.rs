@@ -53,13 +53,22 @@ struct Cut {
 
 impl Segmented {
     pub fn new(kernel: &Kernel, nest: &Nest) -> Result<Option<Self>> {
-        let ([Fold { step: Step::Combine(op), term, .. }], Some(positions)) = (&nest.folds[..], nest.segments) else { return Ok(None) };
+        let ([Fold { step: Step::Combine(op), term, .. }], Some(positions)) =
+            (&nest.folds[..], nest.segments)
+        else {
+            return Ok(None);
+        };
         let varying = nest.varying(nest.inner());
-        if nest.outer > 2 || nest.inner().len() > 1 || nest.varying(0..1)[term.index()] || nest.traps.iter().any(|trap| varying[trap.failed.index()]) {
+        if nest.outer > 2
+            || nest.inner().len() > 1
+            || nest.varying(0..1)[term.index()]
+            || nest.traps.iter().any(|trap| varying[trap.failed.index()])
+        {
             return Ok(None);
         }
         let Some(terms) = Terms::new(kernel, nest, *op, *term) else { return Ok(None) };
-        let (segments, entries, columns) = (nest.extents[0], nest.extents[nest.outer], (nest.outer == 2).then(|| (1, nest.extents[1])));
+        let (segments, entries, columns) =
+            (nest.extents[0], nest.extents[nest.outer], (nest.outer == 2).then(|| (1, nest.extents[1])));
         let (ty, width) = (terms.identity.ty(), columns.map_or(1, |(_, width)| width));
         let (bytes, height) = (width * ty.size(), (1024 / width).clamp(1, segments));
         let shares = ((entries + segments * SEGMENT_COST) * (1 + width / 4) / SHARE).clamp(1, MOST_SHARES);
@@ -73,7 +82,12 @@ impl Segmented {
             terms,
             shares,
             pieces: Buffer::zeroed(2 * shares * bytes.next_multiple_of(LINE))?,
-            epilogue: Epilogue::new(kernel, &epilogue::remainder(nest), Tile::of_pixels((0, height), columns), ty),
+            epilogue: Epilogue::new(
+                kernel,
+                &epilogue::remainder(nest),
+                Tile::of_pixels((0, height), columns),
+                ty,
+            ),
         }))
     }
 
@@ -91,7 +105,10 @@ impl Segmented {
             range = if cost(middle + 1) <= wanted { middle + 1..range.end } else { range.start..middle };
         }
         let segment = range.start;
-        Cut { segment, entry: (wanted - segment * SEGMENT_COST).min(position(self.segments.min(segment + 1))) }
+        Cut {
+            segment,
+            entry: (wanted - segment * SEGMENT_COST).min(position(self.segments.min(segment + 1))),
+        }
     }
 }
 
@@ -103,8 +120,10 @@ impl Method for Segmented {
     fn run(&self, launch: &Launch, team: &mut Team) {
         let cycles = if self.shares > 1 { self.shares * SHARE * 2 } else { 0 };
         team.run(self.shares, cycles, &|scratch, tasks| {
-            let (positions, mut terms) = (launch.operand::<u32>(self.positions), self.terms.start(launch, scratch));
-            let (mut finisher, mut point): (_, Point) = (self.epilogue.start(launch, scratch), smallvec![0; self.loops]);
+            let (positions, mut terms) =
+                (launch.operand::<u32>(self.positions), self.terms.start(launch, scratch));
+            let (mut finisher, mut point): (_, Point) =
+                (self.epilogue.start(launch, scratch), smallvec![0; self.loops]);
             for share in tasks.flatten() {
                 let [start, end] = [share, share + 1].map(|share| self.cut(positions, share));
                 let (mut computed, open) = (start.entry..start.entry, self.piece(share, true));
@@ -134,12 +153,13 @@ impl Method for Segmented {
                     reduce(finisher.block(&point), first..first + count);
                     finisher.finish_pixels(&point, count);
                 }
-                reduce(&[], 0..0);
+                reduce(&open[..0], 0..0);
             }
         });
         if self.shares > 1 {
             team.run(1, 0, &|scratch, _| {
-                let (positions, mut finisher) = (launch.operand::<u32>(self.positions), self.epilogue.start(launch, scratch));
+                let (positions, mut finisher) =
+                    (launch.operand::<u32>(self.positions), self.epilogue.start(launch, scratch));
                 let (mut point, mut start): (Point, _) = (smallvec![0; self.loops], self.cut(positions, 1));
                 for share in 1..self.shares {
                     let end = self.cut(positions, share + 1);

@@ -58,7 +58,10 @@ impl Terms {
         let (mut nest, entry_loop) = (nest.clone(), nest.outer);
         let (ty, mut dense) = (widened(nest.body[term].ty), Vec::new());
         let (nodes, reduce): (_, fn(Level, &Computed, Batch) -> usize) = if nest.outer == 1 {
-            (vec![nest.body.cast(tensel_core::scalar::Cast::Signed, term, ty)], with_reducer!(op, ty, reduce_scalars))
+            (
+                vec![nest.body.cast(tensel_core::scalar::Cast::Signed, term, ty)],
+                with_reducer!(op, ty, reduce_scalars),
+            )
         } else {
             (op == BinaryOp::Add && nest.body[term].ty == ScalarType::F32).then_some(())?;
             let (by_column, mut nodes) = (nest.varying(1..2), vec![nest.body.constant(1_f32)]);
@@ -86,7 +89,12 @@ impl Terms {
     }
 
     pub fn start<'a>(&'a self, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Computed<'a> {
-        Computed { terms: self, launch, evaluator: self.values.start(launch, scratch), point: smallvec![0; self.entry_loop + 1] }
+        Computed {
+            terms: self,
+            launch,
+            evaluator: self.values.start(launch, scratch),
+            point: smallvec![0; self.entry_loop + 1],
+        }
     }
 
     /// Sets one segment's results to the identity.
@@ -127,7 +135,8 @@ impl Batch<'_> {
             if end.is_none() && !self.is_last {
                 return (ended, start);
             }
-            let (segment, end) = end.filter(|&end| end <= limit).map_or((None, limit), |end| (Some(ended), end));
+            let (segment, end) =
+                end.filter(|&end| end <= limit).map_or((None, limit), |end| (Some(ended), end));
             each(segment, if start < end { start - first..end - first } else { 0..0 });
             if segment.is_none() {
                 return (ended, limit);
@@ -140,13 +149,27 @@ impl Batch<'_> {
 fn reduce_scalars<T: Lane, R: Reducer<T>>(level: Level, computed: &Computed, batch: Batch) -> usize {
     #[inline(always)]
     fn run<S: Isa, T: Lane, R: Reducer<T>>(simd: S, computed: &Computed, batch: &Batch) -> (usize, usize) {
-        let (terms, to, open) = (cast::<u8, T>(computed.evaluator.block(0)), cast::<u8, T>(batch.to), &cast::<u8, T>(batch.open)[0]);
+        let (terms, to, open) = (
+            cast::<u8, T>(computed.evaluator.block(0)),
+            cast::<u8, T>(batch.to),
+            &cast::<u8, T>(batch.open)[0],
+        );
         let identity = simd.splat(lane_of::<T>(computed.terms.identity));
         let before = open.replace(identity[0]);
-        let walked = batch.walk(computed.first(), #[inline(always)] |segment, entries| {
-            let total = R::across::<S>(combine_run::<S, T, R>(simd, terms, entries.start, entries.len(), identity));
-            segment.map_or(open, |segment| &to[segment]).set(total[0]);
-        });
+        let walked = batch.walk(
+            computed.first(),
+            #[inline(always)]
+            |segment, entries| {
+                let total = R::across::<S>(combine_run::<S, T, R>(
+                    simd,
+                    terms,
+                    entries.start,
+                    entries.len(),
+                    identity,
+                ));
+                segment.map_or(open, |segment| &to[segment]).set(total[0]);
+            },
+        );
         let first = if walked.0 > 0 { &to[0] } else { open };
         first.set(R::combine::<S>(simd.splat(before), simd.splat(first.get()))[0]);
         walked
@@ -172,9 +195,22 @@ fn reduce_rows<const DENSE: usize>(level: Level, computed: &Computed, batch: Bat
 }
 
 #[inline(always)]
-fn reduce_columns<S: Isa, const DENSE: usize, const VECTORS: usize>(simd: S, computed: &Computed, batch: &Batch, column: usize) -> (usize, usize) {
-    let (lanes, width, count) = (simd.lanes::<f32>(), computed.terms.width, batch.entries.end.saturating_sub(computed.first()).min(ENTRIES));
-    let (to, open, scales) = (cast::<u8, f32>(batch.to), cast::<u8, f32>(batch.open), cast::<u8, f32>(computed.evaluator.block(0)));
+fn reduce_columns<S: Isa, const DENSE: usize, const VECTORS: usize>(
+    simd: S,
+    computed: &Computed,
+    batch: &Batch,
+    column: usize,
+) -> (usize, usize) {
+    let (lanes, width, count) = (
+        simd.lanes::<f32>(),
+        computed.terms.width,
+        batch.entries.end.saturating_sub(computed.first()).min(ENTRIES),
+    );
+    let (to, open, scales) = (
+        cast::<u8, f32>(batch.to),
+        cast::<u8, f32>(batch.open),
+        cast::<u8, f32>(computed.evaluator.block(0)),
+    );
     let count = if batch.entries.start < batch.entries.end { count } else { 0 };
     let (scales, mut starts, mut rows) = (&scales[..count], [&[][..]; DENSE], [&[][..]; DENSE]);
     unrolled!(factor in DENSE, {

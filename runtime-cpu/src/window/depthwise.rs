@@ -49,8 +49,15 @@ struct Row<'a> {
 }
 
 impl Depthwise {
-    pub fn new(preparation: &mut Preparation, nest: &Nest, input: &Factor, weights: &Factor) -> Result<Option<Self>> {
-        let (Some(along), steps) = (nest.outer.checked_sub(2), &input.access.address.steps) else { return Ok(None) };
+    pub fn new(
+        preparation: &mut Preparation,
+        nest: &Nest,
+        input: &Factor,
+        weights: &Factor,
+    ) -> Result<Option<Self>> {
+        let (Some(along), steps) = (nest.outer.checked_sub(2), &input.access.address.steps) else {
+            return Ok(None);
+        };
         let (channel, term, inner) = (along + 1, nest.folds[0].term, Vec::from_iter(nest.inner()));
         let in_words = fits_a_word(nest, input) && fits_a_word(nest, weights);
         let kernel = match (nest.body[term].ty, nest.body[input.load].ty, input.cast) {
@@ -62,11 +69,18 @@ impl Depthwise {
             (ScalarType::I32, _, _) if in_words => convolve::<Signed<i16, i32>, Words>,
             _ => return Ok(None),
         };
-        let (across, down): (Vec<&Guard>, Vec<_>) = input.access.guards.iter().partition(|guard| guard.index.steps[along] != 0);
+        let (across, down): (Vec<&Guard>, Vec<_>) =
+            input.access.guards.iter().partition(|guard| guard.index.steps[along] != 0);
         let is_along_row = |guard: &&Guard| guard.index.loops().all(|l| l == along || l >= nest.outer);
-        let pads_with_zero = nest.constant_fill(input.load).is_none_or(|fill| input.cast.eval(fill, nest.body[term].ty).as_f64() == input.zero_point as f64);
-        let has_channels = steps[channel] == 1 && steps[along] >= 0 && down.iter().all(|guard| guard.index.steps[channel] == 0);
-        if !(has_channels && pads_with_zero && across.iter().all(is_along_row)) || (0..channel).any(|l| weights.access.varies_with(l)) {
+        let pads_with_zero = nest
+            .constant_fill(input.load)
+            .is_none_or(|fill| input.cast.eval(fill, nest.body[term].ty).as_f64() == input.zero_point as f64);
+        let has_channels = steps[channel] == 1
+            && steps[along] >= 0
+            && down.iter().all(|guard| guard.index.steps[channel] == 0);
+        if !(has_channels && pads_with_zero && across.iter().all(is_along_row))
+            || (0..channel).any(|l| weights.access.varies_with(l))
+        {
             return Ok(None);
         }
 
@@ -81,9 +95,12 @@ impl Depthwise {
         }
         let weights = Tables::new(preparation, &with_weights, &[weight], channel)?;
         let places = loops::offsets(&inner, &nest.extents, &weights.address.steps);
-        let mut reaches: Vec<_> = places.into_iter().map(|place| (0..nest.extents[along], place as usize)).collect();
+        let mut reaches: Vec<_> =
+            places.into_iter().map(|place| (0..nest.extents[along], place as usize)).collect();
         for Guard { index, extent } in across {
-            for ((reach, _), offset) in reaches.iter_mut().zip(loops::offsets(&inner, &nest.extents, &index.steps)) {
+            for ((reach, _), offset) in
+                reaches.iter_mut().zip(loops::offsets(&inner, &nest.extents, &index.steps))
+            {
                 *reach = inside(index.offset + offset, index.steps[along], *extent as i64, reach.clone());
             }
         }
@@ -110,7 +127,11 @@ impl Method for Depthwise {
     fn run(&self, launch: &Launch, team: &mut Team) {
         self.weights.refresh(launch, team);
         self.outlet.refresh(launch, team);
-        let (rows, width, channels) = (loops::points(&self.others, &self.extents), self.extents[self.along], self.extents[self.along + 1]);
+        let (rows, width, channels) = (
+            loops::points(&self.others, &self.extents),
+            self.extents[self.along],
+            self.extents[self.along + 1],
+        );
         team.run(rows, rows * width * channels.div_ceil(16) * (self.taps.len() + 2), &|scratch, tasks| {
             let (mut drain, taps) = (self.outlet.open(launch, scratch, width), scratch.take(self.taps.len()));
             let mut point: Point = smallvec![0; self.extents.len()];
@@ -132,14 +153,19 @@ fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
 #[inline(always)]
 fn convolve_row<S: Isa, W: Widen, P: Product>(simd: S, row: &Row) {
     let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
-    let (width, step, weights) = (of.extents[of.along], of.taps.address.steps[of.along] as usize, of.weights.get::<i32>(0, 0));
-    let (zero, padding, offsets, reaches) = (simd.splat(0_i32), simd.splat(of.zero_point), &of.taps.offsets[..], &of.reaches[..]);
+    let (width, step, weights) =
+        (of.extents[of.along], of.taps.address.steps[of.along] as usize, of.weights.get::<i32>(0, 0));
+    let (zero, padding, offsets, reaches) =
+        (simd.splat(0_i32), simd.splat(of.zero_point), &of.taps.offsets[..], &of.reaches[..]);
     for first in Steps::new(width, PIXELS) {
         for channel in simd.steps::<i32>(target.columns) {
             let bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
             let (mut sums, mut excess) = ([[bias]; PIXELS], zero);
             for tap in taps {
-                let ((reach, place), at) = (&reaches[tap.get()], ((origin + offsets[tap.get()]) as usize).wrapping_add(first * step + channel));
+                let ((reach, place), at) = (
+                    &reaches[tap.get()],
+                    ((origin + offsets[tap.get()]) as usize).wrapping_add(first * step + channel),
+                );
                 let weight = simd.load(weights, place + channel);
                 if reach.start <= first && first + PIXELS <= reach.end {
                     let pixels = W::load_strided::<S, PIXELS>(simd, image, at, step);

@@ -18,7 +18,8 @@ fn factor(case: &mut Case, access: Access, zero_point: i32) -> NodeId {
     if ty.is_float() {
         return case.cast(element, F32);
     }
-    let cast = if ty == I8 && zero_point >= 0 && case.rng.u8(..8) == 0 { Cast::Unsigned } else { Cast::Signed };
+    let cast =
+        if ty == I8 && zero_point >= 0 && case.rng.u8(..8) == 0 { Cast::Unsigned } else { Cast::Signed };
     let wide = case.nest.body.cast(cast, element, I32);
     case.with_constant(Sub, wide, zero_point)
 }
@@ -60,12 +61,22 @@ fn element(rng: &mut Rng) -> ScalarType {
 #[test]
 fn matrix_products() {
     expect_mostly("tiled product", 200, |rng| {
-        let [rows, columns, depth] = pick(rng, &[[30, 80, 20], [200, 40, 8], [9, 200, 40], [3, 70, 1500]]).map(|most| rng.usize(1..=most));
+        let [rows, columns, depth] = pick(rng, &[[30, 80, 20], [200, 40, 8], [9, 200, 40], [3, 70, 1500]])
+            .map(|most| rng.usize(1..=most));
         let (batch, ty) = (pick(rng, &[1, 1, 2]), element(rng));
         let mut case = Case::new(rng, &[batch, rows, columns], &[depth]);
         let lhs = case.tensor(Usage::Read, ty, pick(rng, &[&[0, 1, 3], &[0, 1, 3], &[0, 3, 1]]));
-        let rhs = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[0, 3, 2][..], &[0, 2, 3], &[3, 2]]));
-        sum_of_products(&mut case, [lhs, rhs], pick(rng, &[&[0, 1, 2], &[0, 1, 2], &[0, 2, 1], &[1, 0, 2]]), 2);
+        let rhs = case.tensor(
+            pick(rng, &[Usage::Read, Usage::Constant]),
+            ty,
+            pick(rng, &[&[0, 3, 2][..], &[0, 2, 3], &[3, 2]]),
+        );
+        sum_of_products(
+            &mut case,
+            [lhs, rhs],
+            pick(rng, &[&[0, 1, 2], &[0, 1, 2], &[0, 2, 1], &[1, 0, 2]]),
+            2,
+        );
         case.check()
     });
 }
@@ -74,7 +85,10 @@ fn matrix_products() {
 fn deep_products() {
     expect_mostly("tiled product", 8, |rng| {
         let (mut case, ty) = (Case::new(rng, &[3, 60], &[5000]), pick(rng, &[F32, I8]));
-        let factors = [case.tensor(Usage::Read, ty, &[0, 2]), case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, &[1, 2])];
+        let factors = [
+            case.tensor(Usage::Read, ty, &[0, 2]),
+            case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, &[1, 2]),
+        ];
         sum_of_products(&mut case, factors, &[0, 1], 1);
         case.check()
     });
@@ -83,12 +97,21 @@ fn deep_products() {
 #[test]
 fn convolutions() {
     expect_mostly("tiled product", 150, |rng| {
-        let (outer, inner) = ([2, 5, 9, 2, 40].map(|most| rng.usize(1..=most)), [3, 3, 9].map(|most| rng.usize(1..=most)));
+        let (outer, inner) =
+            ([2, 5, 9, 2, 40].map(|most| rng.usize(1..=most)), [3, 3, 9].map(|most| rng.usize(1..=most)));
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
         let mut axes = case.axes(&[0, 1, 2, 3, 7]);
         (axes[1], axes[2]) = (sliding(&case, rng, 1, 5), sliding(&case, rng, 2, 6));
-        let image = case.tensor_at(Usage::Read, ty, &pick(rng, &[[0, 1, 2, 3, 4], [0, 3, 4, 1, 2]]).map(|axis| axes[axis].clone()));
-        let weights = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[3, 4, 5, 6, 7], &[5, 6, 7, 3, 4]]));
+        let image = case.tensor_at(
+            Usage::Read,
+            ty,
+            &pick(rng, &[[0, 1, 2, 3, 4], [0, 3, 4, 1, 2]]).map(|axis| axes[axis].clone()),
+        );
+        let weights = case.tensor(
+            pick(rng, &[Usage::Read, Usage::Constant]),
+            ty,
+            pick(rng, &[&[3, 4, 5, 6, 7], &[5, 6, 7, 3, 4]]),
+        );
         sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3, 4], 4);
         case.check()
     });
@@ -97,12 +120,14 @@ fn convolutions() {
 #[test]
 fn depthwise_convolutions() {
     expect_mostly("depthwise convolution", 150, |rng| {
-        let (outer, inner) = ([2, 4, 30, 50].map(|most| rng.usize(1..=most)), [3, 5].map(|most| rng.usize(1..=most)));
+        let (outer, inner) =
+            ([2, 4, 30, 50].map(|most| rng.usize(1..=most)), [3, 5].map(|most| rng.usize(1..=most)));
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
         let mut axes = case.axes(&[0, 1, 2, 3]);
         (axes[1], axes[2]) = (sliding(&case, rng, 1, 4), sliding(&case, rng, 2, 5));
         let image = case.tensor_at(Usage::Read, ty, &axes);
-        let weights = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[4, 5, 3], &[3, 4, 5]]));
+        let weights =
+            case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[4, 5, 3], &[3, 4, 5]]));
         sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
         case.check()
     });
@@ -112,19 +137,26 @@ fn depthwise_convolutions() {
 fn sparse_products() {
     expect_mostly("segmented reduction", 120, |rng| {
         let width = pick(rng, &[1, 1, 1, 5, 32, 70]);
-        let mut lengths: Vec<usize> = (0..rng.usize(1..5000 / width)).map(|_| pick(rng, &[0, 0, 0, 1, 2, 3, 17])).collect();
+        let mut lengths: Vec<usize> =
+            (0..rng.usize(1..5000 / width)).map(|_| pick(rng, &[0, 0, 0, 1, 2, 3, 17])).collect();
         lengths.insert(rng.usize(..=lengths.len()), pick(rng, &[1, 40_000 / width]));
-        let (entries, ty) = (lengths.iter().sum::<usize>() + pick(rng, &[0, 9]), if width == 1 { pick(rng, &[F32, F32, F64, I16, I64]) } else { F32 });
+        let (entries, ty) = (
+            lengths.iter().sum::<usize>() + pick(rng, &[0, 9]),
+            if width == 1 { pick(rng, &[F32, F32, F64, I16, I64]) } else { F32 },
+        );
         let mut case = Case::new(rng, &[lengths.len(), width], &[entries]);
         case.segment(&lengths);
         let mut term = case.load(Usage::Read, ty, &[2]);
         for _ in 0..rng.usize(..3) {
-            let coordinate = case.load_values(Usage::Read, 2, (0..entries).map(|_| Scalar::from(rng.i32(-1..52))));
+            let coordinate =
+                case.load_values(Usage::Read, 2, (0..entries).map(|_| Scalar::from(rng.i32(-1..52))));
             let dense = case.gather(ty, coordinate, 50, &[1]);
             term = case.binary(Mul, term, dense);
         }
-        let (op, init) = (if width == 1 { pick(rng, &[Add, Add, Max]) } else { Add }, case.load(Usage::Read, ty, &[0, 1]));
-        let total = if rng.bool() { case.reduce(0, op, term) } else { case.fold(0, Step::Combine(op), init, term) };
+        let (op, init) =
+            (if width == 1 { pick(rng, &[Add, Add, Max]) } else { Add }, case.load(Usage::Read, ty, &[0, 1]));
+        let total =
+            if rng.bool() { case.reduce(0, op, term) } else { case.fold(0, Step::Combine(op), init, term) };
         case.store(total, &[0, 1]);
         case.check()
     });
