@@ -28,6 +28,7 @@ from torch import Tensor
 
 QUEUED_CALLS = 20  # as many as `tensel bench` queues before it waits
 BATCHES = 7
+PEER_DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def catalogue(shrink: int) -> dict[str, Callable[[], w.Workload]]:
@@ -122,15 +123,18 @@ def measure(work: w.Workload, tensel: Path, device: str, folder: Path) -> Times:
     for index, value in enumerate(work.inputs):
         arguments += ["--input", save(value, folder / f"in{index}")]
     output_of(tensel, "run", *arguments, "--output", folder / "out.npy")
-    got, expected = torch.as_tensor(np.load(folder / "out.npy")), work.function(*work.inputs).double()
+    got, expected = (
+        torch.as_tensor(np.load(folder / "out.npy"), device=PEER_DEVICE),
+        work.function(*work.inputs).double(),
+    )
     if (
         got.shape != expected.shape
         or not (got - expected).abs().max() <= work.tolerance * expected.abs().max()
     ):
         raise RuntimeError("wrong result")
-    report = json.loads(output_of(tensel, "bench", *arguments, "--runs", BATCHES * QUEUED_CALLS, "--json"))
+    report = json.loads(output_of(tensel, "bench", *arguments, "--runs", BATCHES, "--json"))
     moved = sum(array.nbytes for value in [*work.inputs, got] for array in arrays_of(value))
-    source, target = torch.rand(moved // 8), torch.empty(moved // 8)
+    source, target = (torch.rand(moved // 8, device=PEER_DEVICE) for _ in range(2))
     pytorch = torch_ms(lambda: work.function(*work.inputs)) if work.has_peer else None
     return Times(report["median_ms"], pytorch, torch_ms(lambda: target.copy_(source)))
 
@@ -152,7 +156,6 @@ def main() -> int:
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, to rehearse")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse")
-    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
@@ -176,9 +179,11 @@ def main() -> int:
         if not re.search(options.match, name):
             continue
         torch.manual_seed(0)
+        with PEER_DEVICE:  # only here, since a default device slows every call to PyTorch
+            work = build()
         with tempfile.TemporaryDirectory() as folder:
             try:
-                times = measure(build(), options.tensel, options.device, Path(folder))
+                times = measure(work, options.tensel, options.device, Path(folder))
             except RuntimeError as error:
                 print(f"| {name} | failed: {error} | | | |", flush=True)
                 failures += 1

@@ -12,7 +12,7 @@ struct Allocation {
     raw: wgpu::Buffer,
     /// The bytes that were asked for. The rest is padding.
     len: usize,
-    /// The last batch that used it.
+    /// The latest batch that has used it.
     batch: AtomicU64,
 }
 
@@ -34,10 +34,10 @@ impl Buffer {
     }
 
     pub(crate) fn mark_used_by(&self, batch: u64) {
-        self.0.batch.store(batch, Ordering::Relaxed);
+        self.0.batch.fetch_max(batch, Ordering::Relaxed);
     }
 
-    /// Whether no batch before `batch` was the last to use it.
+    /// Whether `batch` or a later one has used it.
     pub(crate) fn is_used_since(&self, batch: u64) -> bool {
         self.0.batch.load(Ordering::Relaxed) >= batch
     }

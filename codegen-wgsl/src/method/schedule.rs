@@ -65,7 +65,9 @@ impl Sizes<'_> {
     /// Whether a body is cheap enough to be written out for `points` points.
     fn affords(&self, points: usize) -> bool {
         let budget = knob("K_UNROLL", self.target.tuning().unrolled_terms);
-        points <= budget && points * loop_trips(&self.nest.body) < self.target.loop_trips / 16
+        points <= budget
+            && points * self.nest.body.len() <= 64 * budget
+            && points * loop_trips(&self.nest.body) < self.target.loop_trips / 16
     }
 
     /// Gives each invocation whole vectors of the last outer loop.
