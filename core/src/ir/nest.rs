@@ -52,6 +52,9 @@ pub struct Target {
 pub enum Source {
     /// A scalar that an argument or an operation sets. The number only tells variables apart.
     Variable(usize),
+    /// Only while lowering: an element of a sparse tensor. From whether it is stored, its value if so, and
+    /// its value if not, it selects as `Select` does.
+    Entry,
     /// A host scalar.
     Host(NodeId),
     /// An element. The arguments are its gathered indices, then, if it has guards, the fill.

@@ -39,6 +39,7 @@ impl Display for Access {
 impl Display for Source {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Entry => f.write_str("entry"),
             Self::Variable(_) => f.write_str("variable"),
             Self::Host(node) => Value::Scalar(*node).fmt(f),
             Self::Load(access) => access.fmt(f),

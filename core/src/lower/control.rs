@@ -21,12 +21,7 @@ impl<'g> Lowerer<'g> {
         let name = callee.symbol_name();
         ensure!(*callee.signature()? == [passed, returned], Invalid, "the types are not those of @{name}");
         let arguments = self.values(&op.operands)?;
-        ensure!(
-            callee.has_body(),
-            Unsupported,
-            "@{name} has no body, and calls to other libraries are not supported"
-        );
-        self.inline(callee, arguments)
+        if callee.has_body() { self.inline(callee, arguments) } else { self.runner_function(name, op) }
     }
 
     pub fn inline(&mut self, function: &'g Operation, arguments: Vec<Value<'g>>) -> Results<'g> {
@@ -166,7 +161,7 @@ impl<'g> Lowerer<'g> {
             types.len(),
             values.len()
         );
-        let parts = values.iter().zip(types).map(|(value, ty)| self.flatten(value, ty));
+        let parts = values.iter().zip(types).map(|(value, ty)| self.flatten(value, ty, true));
         Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 

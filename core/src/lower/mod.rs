@@ -10,8 +10,10 @@ mod control;
 mod linalg;
 mod memref;
 mod num;
+mod output;
 mod scalar;
 mod shape;
+mod sparse;
 mod tensor;
 mod tosa;
 mod value;
@@ -49,6 +51,10 @@ struct Lowerer<'g> {
     predicate: Option<Num<'g>>,
     /// In the body of a structured op: the index of each of its loops.
     point: Vec<Num<'g>>,
+    /// In the body of a sparse op: each part of the destination's element, and whether that is stored.
+    destination_presence: Vec<(Num<'g>, Num<'g>)>,
+    /// What the last `sparse_tensor.reduce` starts from.
+    reduction_identity: Option<num::Parts<'g>>,
     origin: Origin,
     depth: usize,
     op_count: usize,
@@ -69,6 +75,8 @@ pub fn lower(module: &Module, function: &Operation, arguments: &[Type]) -> Resul
         nest: ir::Nest::default(),
         predicate: None,
         point: Vec::new(),
+        destination_presence: Vec::new(),
+        reduction_identity: None,
         origin: Origin { kind: function.kind, span: function.span },
         depth: 0,
         op_count: 0,
@@ -156,7 +164,8 @@ impl<'g> Lowerer<'g> {
             OpKind::Named(named) => self.named(named, op),
             OpKind::Scf(kind) => self.scf(kind, op),
             OpKind::Shape(kind) => self.shape(kind, op),
-            OpKind::SparseTensor(_) | OpKind::Vector(_) => bail!(Unsupported, "not supported"),
+            OpKind::SparseTensor(kind) => self.sparse_tensor(kind, op),
+            OpKind::Vector(kind) => self.vector(kind, op),
             OpKind::Tensor(kind) => self.tensor(kind, op),
             OpKind::Tosa(kind) => self.tosa(kind, op),
             OpKind::Module => bail!(Unsupported, "a module inside a function is not supported"),

@@ -168,6 +168,7 @@ impl Graph {
             let copy = match &node.expr {
                 Expr::Const(value) => into.constant(*value),
                 _ if !varies && !resident => into.source(node.ty, Source::Host(id), &[]),
+                Expr::Source(Source::Entry) => into.apply(Op::Select, &args()),
                 Expr::Source(source) => {
                     into.source(node.ty, self.resident.borrow().get(&id).unwrap_or(source).clone(), &args())
                 }
@@ -230,6 +231,13 @@ impl<'g> Num<'g> {
     pub fn as_apply(self) -> Option<(Op, SmallVec<[Self; 3]>)> {
         let body = self.graph.body();
         body.as_apply(self.id).map(|(op, args)| (op, args.iter().map(|&id| Self { id, ..self }).collect()))
+    }
+
+    /// The arguments of a [`Source::Entry`].
+    pub fn as_entry(self) -> Option<[Self; 3]> {
+        let body = self.graph.body();
+        (*body.as_source(self.id)? == Source::Entry)
+            .then(|| std::array::from_fn(|arg| Self { id: body[self.id].args[arg], ..self }))
     }
 
     /// Whether only a nest can compute it.

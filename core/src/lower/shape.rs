@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::Lowerer;
 use super::num::Num;
+use super::tensor::pick;
 use super::value::{Results, Value, one};
 use crate::ir::{Message, Origin};
 use crate::mlir::ops::Shape;
 use crate::mlir::{Element, OpKind, Operation, Type};
-use crate::scalar::{BinaryOp, ScalarType};
+use crate::scalar::{BinaryOp, Comparison, ScalarType};
 use crate::{Result, bail, ensure};
 
 /// A condition without which a `!shape.shape` or `!shape.size` is the error value. It is checked only
@@ -114,6 +115,15 @@ impl<'g> Lowerer<'g> {
     pub fn shape(&mut self, kind: Shape, op: &'g Operation) -> Results<'g> {
         let graph = self.graph;
         match kind {
+            Shape::Rank
+            | Shape::GetExtent
+            | Shape::NumElements
+            | Shape::ToExtentTensor
+            | Shape::FromExtentTensor
+                if matches!(self.operand(op, 0)?, Value::Array(list) if list.rank() == 1 && list.len().known().is_none()) =>
+            {
+                self.of_unknown_rank(kind, op)
+            }
             Shape::ConstSize => one(graph.index(op.integer("value")?)),
             Shape::IndexToSize | Shape::SizeToIndex | Shape::DebugPrint => one(self.operand(op, 0)?),
             Shape::Add => one(self.index(op, 0)? + self.index(op, 1)?),
@@ -155,23 +165,7 @@ impl<'g> Lowerer<'g> {
                 }
                 Ok(carried)
             }
-            Shape::SplitAt => {
-                let (shape, Some(at)) = (self.list_operand(op, 0)?, self.index(op, 1)?.known()) else {
-                    bail!(Unsupported, "splitting at a place that is not constant is not supported");
-                };
-                let rank = shape.len() as i64;
-                self.error_unless(
-                    op,
-                    graph.constant((-rank..=rank).contains(&at)),
-                    format!("{shape:?} cannot be split at {at}"),
-                );
-                let (head, tail) =
-                    shape.split_at(if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
-                Ok(vec![
-                    self.of_extents(head.into(), self.result_type(op, 0)?)?,
-                    self.of_extents(tail.into(), self.result_type(op, 1)?)?,
-                ])
-            }
+            Shape::SplitAt => self.split_at(op),
             Shape::Assuming
             | Shape::AssumingAll
             | Shape::ConstWitness
@@ -185,6 +179,45 @@ impl<'g> Lowerer<'g> {
                     _ => one(self.of_extents(extents, ty)?),
                 }
             }
+        }
+    }
+
+    fn split_at(&mut self, op: &Operation) -> Results<'g> {
+        let (shape, given) = (self.list_operand(op, 0)?, self.index(op, 1)?);
+        let rank = shape.len() as i64;
+        self.error_unless(
+            op,
+            given.ge(-rank) & given.le(rank),
+            format!("{shape:?} cannot be split at {given}"),
+        );
+        let at = given.lt(0).select(given + rank, given).max(0).min(rank);
+        let mut part = |start: Num<'g>, end: Num<'g>, place| match (start.known(), end.known()) {
+            (Some(start), Some(end)) => {
+                self.of_extents(shape[start as usize..end as usize].into(), self.result_type(op, place)?)
+            }
+            // A shape whose rank is not known yet is kept as an extent tensor.
+            _ => Ok(self.generate(Element::Index, &[end - start], |at| pick(&shape, start + at[0]))?.into()),
+        };
+        Ok(vec![part(at.like(0), at, 0)?, part(at, at.like(rank), 1)?])
+    }
+
+    /// The ops that need not know how long their shape is.
+    fn of_unknown_rank(&mut self, kind: Shape, op: &Operation) -> Results<'g> {
+        let list = self.array(op, 0)?;
+        let (rank, one_index) = (list.len(), self.graph.index(1));
+        match kind {
+            Shape::Rank => one(rank),
+            Shape::GetExtent => one(self.extract(&list, &[self.index(op, 1)?])?),
+            Shape::NumElements => self.counted_loop(
+                [rank.like(0), rank, one_index],
+                Comparison::Less,
+                &[Type::INDEX],
+                vec![one_index.into()],
+                |this, axis, so_far| {
+                    one(so_far[0].real(ScalarType::I64)? * this.read(&list, &[axis])[0].to(ScalarType::I64))
+                },
+            ),
+            _ => one(list),
         }
     }
 

@@ -6,9 +6,14 @@ use super::build::require;
 use super::num::{Num, Parts};
 use super::value::{Results, Value, one};
 use crate::mlir::ops::Tensor;
-use crate::mlir::{Attribute, Element, Operation, Region, Type, ValueId};
+use crate::mlir::{Attribute, Element, Operation, Region, Shaped, Type, ValueId};
 use crate::scalar::Cast;
 use crate::{Result, bail, ensure, error};
+
+/// Item `place` of a short list, or 0 if it has none.
+pub(super) fn pick<'g>(list: &[Num<'g>], place: Num<'g>) -> Num<'g> {
+    list.iter().zip(0_i64..).fold(place.like(0), |other, (&item, own)| place.eq(own).select(item, other))
+}
 
 /// The attribute `name` as an axis of a tensor of this rank.
 pub(super) fn axis(op: &Operation, name: &str, rank: usize) -> Result<usize> {
@@ -83,19 +88,37 @@ impl<'g> Lowerer<'g> {
             Tensor::Dim => one(self.dim(&self.operand(op, 0)?.extents()?, self.index(op, 1)?)?),
             Tensor::Rank => one(self.graph.index(self.operand(op, 0)?.extents()?.len() as i64)),
             Tensor::Cast => one(self.operand(op, 0)?),
+            Tensor::Concat => one(self.concatenate_any(op, "dim")?),
+            Tensor::Insert => {
+                let Value::Sparse(sparse) = self.operand(op, 1)? else { return one(self.insert_op(op)?) };
+                let (value, at) =
+                    (self.element_of(op, 0, sparse.element())?, self.indices(&op.operands[2..])?);
+                one(self.insert_entry(sparse, &at, &value)?)
+            }
             Tensor::Extract => {
                 let array = self.array(op, 0)?;
                 one(self.extract(&array, &self.indices(&op.operands[1..])?)?)
             }
             Tensor::Empty => self.empty_result(op, &op.operands),
-            _ => one(self.dense_tensor(kind, op)?),
+            _ => {
+                if let Ok(Value::Sparse(sparse)) = self.operand(op, 0)
+                    && let Some(result) = self.sparse_tensor_op(kind, op, &sparse)?
+                {
+                    return one(result);
+                }
+                one(self.dense_tensor(kind, op)?)
+            }
         }
     }
 
     /// A tensor of the result's type with nothing in it.
     pub fn empty_result(&mut self, op: &Operation, dynamic: &[ValueId]) -> Results<'g> {
         let shape = self.result_shape(op, dynamic)?;
-        one(self.empty(self.result_element(op)?, &shape)?)
+        let Shaped { element, encoding, .. } = self.result_type(op, 0)?.shaped()?;
+        match encoding {
+            Some(encoding) => one(self.empty_sparse(*element, encoding, &shape)?),
+            None => one(self.empty(*element, &shape)?),
+        }
     }
 
     fn dense_tensor(&mut self, kind: Tensor, op: &'g Operation) -> Result<Array<'g>> {
@@ -115,7 +138,7 @@ impl<'g> Lowerer<'g> {
                 let array = self.array(op, 0)?;
                 Ok(array.reshaped(self.reshaped_extents(kind, op, &array.shape)?))
             }
-            Tensor::Concat => self.concatenate_operands(op, "dim"),
+
             Tensor::ExtractSlice => {
                 let (array, slice) = (self.array(op, 0)?, self.slice(op, 1)?);
                 let kept = kept_axes(&slice.sizes, self.result_type(op, 0)?)?;
@@ -139,7 +162,7 @@ impl<'g> Lowerer<'g> {
                 self.require_slice(&whole.shape, &slice)?;
                 self.insert_slice(&whole, &slice, &part.reshaped(slice.sizes.clone()))
             }
-            Tensor::Insert => self.insert_op(op),
+
             Tensor::FromElements => {
                 let (element, shape) = (self.result_element(op)?, self.result_shape(op, &[])?);
                 let count = op.operands.len();
@@ -197,8 +220,7 @@ impl<'g> Lowerer<'g> {
         self.assert(axis.below(axis.like(shape.len() as i64)), || {
             format!("there is no axis {axis} in the shape {shape:?}")
         });
-        Ok((shape.iter().zip(0_i64..))
-            .fold(axis.like(0), |other, (&extent, d)| axis.eq(d).select(extent, other)))
+        Ok(pick(shape, axis))
     }
 
     /// The result's shape of a collapse, an expansion or a reshape, of a tensor or a memref.

@@ -6,6 +6,7 @@ use super::Lowerer;
 use super::array::{Array, Contents, Slice, View};
 use super::build::require;
 use super::num::{Num, Parts};
+use super::sparse::Sparse;
 use crate::ir;
 use crate::mlir::{Attribute, DYNAMIC, Element, ElementsData, Operation, Shaped, Type, ValueId};
 use crate::scalar::{Scalar, ScalarType};
@@ -17,6 +18,8 @@ pub(super) enum Value<'g> {
     Number(Parts<'g>),
     /// A dense tensor, a memref or a vector.
     Array(Array<'g>),
+    /// A tensor with an encoding.
+    Sparse(Sparse<'g>),
     /// A `!shape.shape` or `!tosa.shape`.
     Shape(Vec<Num<'g>>),
     /// A `!shape.value_shape`.
@@ -48,6 +51,12 @@ impl<'g> From<Array<'g>> for Value<'g> {
     }
 }
 
+impl<'g> From<Sparse<'g>> for Value<'g> {
+    fn from(sparse: Sparse<'g>) -> Self {
+        Self::Sparse(sparse)
+    }
+}
+
 impl<'g> Value<'g> {
     pub fn parts(&self) -> Result<Parts<'g>> {
         match self {
@@ -72,7 +81,7 @@ impl<'g> Value<'g> {
     pub fn extents(&self) -> Result<Vec<Num<'g>>> {
         match self {
             Self::Array(array) => Ok(array.shape.clone()),
-            Self::WithShape(_, shape) => Ok(shape.clone()),
+            Self::Sparse(Sparse { shape, .. }) | Self::WithShape(_, shape) => Ok(shape.clone()),
             _ => bail!(Invalid, "expected a tensor or memref"),
         }
     }
@@ -105,10 +114,11 @@ impl<'g> Lowerer<'g> {
         self.value(op.operand(place)?)
     }
 
-    /// Operand `place`, which is a tensor or memref.
+    /// Operand `place`, which is a tensor or memref. An op with no sparse method gets all of a sparse one.
     pub fn array(&mut self, op: &Operation, place: usize) -> Result<Array<'g>> {
         match self.operand(op, place)? {
             Value::Array(array) => Ok(array),
+            Value::Sparse(sparse) => self.densified(&sparse),
             _ => bail!(
                 Invalid,
                 "operand {place} must be a tensor or memref, not {}",
@@ -227,11 +237,14 @@ impl<'g> Lowerer<'g> {
                 );
                 self.constant(element, &shape, blob)?
             }
-            ElementsData::Sparse { .. } => bail!(Unsupported, "not supported"),
+            ElementsData::Sparse { coordinates, values } => {
+                return self.listed_constant(shaped, &shape, coordinates, values);
+            }
         }))
     }
 
-    /// Checks `value` against the type that the program declares for it, and learns that type's extents.
+    /// Checks `value` against the type that the program declares for it, learns that type's extents, and
+    /// gives it that type's encoding.
     pub fn conform(&mut self, value: Value<'g>, ty: &Type, role: &str) -> Result<Value<'g>> {
         let fits = match (&value, ty) {
             (Value::Number(parts), Type::Scalar(element)) => {
@@ -240,13 +253,20 @@ impl<'g> Lowerer<'g> {
             (Value::Number(parts), Type::Size | Type::Opaque(_)) => parts[0].ty() == ScalarType::I64,
             (Value::Number(parts), Type::Witness) => parts[0].ty() == ScalarType::I1,
             (Value::Shape(extents), Type::TosaShape(rank)) => extents.len() == *rank,
+            (Value::Array(list), Type::Shape) => list.rank() == 1 && list.element == Element::Index,
             (Value::Shape(_), Type::Shape) | (Value::WithShape(..), Type::ValueShape) => true,
             (Value::Array(array), Type::Tensor(shaped) | Type::Vector(shaped) | Type::MemRef(shaped))
                 if array.view.is_some() == matches!(ty, Type::MemRef(_)) =>
             {
                 conform_element(array.element, shaped, role)?;
                 let shape = self.conform_shape(&array.shape, shaped, role)?;
-                return Ok(array.reshaped(shape).into());
+                return self.recoded(array.reshaped(shape).into(), shaped);
+            }
+            (Value::Sparse(sparse), Type::Tensor(shaped)) => {
+                conform_element(sparse.element(), shaped, role)?;
+                let mut sparse = sparse.clone();
+                sparse.shape = self.conform_shape(&sparse.shape, shaped, role)?;
+                return self.recoded(sparse.into(), shaped);
             }
             _ => false,
         };
@@ -280,7 +300,7 @@ impl<'g> Lowerer<'g> {
     }
 
     /// A value of type `ty` whose scalars and tensors are all new, for control flow or a call to set.
-    /// `like` is one of the values that it will hold.
+    /// Control flow gives `like`, one of the values that it will hold.
     pub fn fresh(&mut self, ty: &Type, like: Option<&Value<'g>>) -> Result<Value<'g>> {
         let graph = self.graph;
         let indices = |count: usize| (0..count).map(|_| graph.variable(ScalarType::I64)).collect::<Vec<_>>();
@@ -300,6 +320,9 @@ impl<'g> Lowerer<'g> {
             (Type::Tensor(shaped) | Type::Vector(shaped) | Type::MemRef(shaped), _) => {
                 let extent = |extent: &Option<i64>| extent.map_or_else(|| indices(1)[0], |n| graph.index(n));
                 let shape: Vec<Num> = shaped.extents()?.iter().map(extent).collect();
+                if let Some(encoding) = &shaped.encoding {
+                    return Ok(self.fresh_sparse(shaped.element, encoding, shape, like.is_some())?.into());
+                }
                 if !matches!(ty, Type::MemRef(_)) {
                     return Ok(self.unwritten(shaped.element, &shape)?.into());
                 }
@@ -313,7 +336,7 @@ impl<'g> Lowerer<'g> {
     }
 
     /// The scalars and tensors that `value`, of type `ty`, consists of. Calls pass them in this order too.
-    pub fn flatten(&mut self, value: &Value<'g>, ty: &Type) -> Result<Vec<ir::Value>> {
+    pub fn flatten(&mut self, value: &Value<'g>, ty: &Type, in_control_flow: bool) -> Result<Vec<ir::Value>> {
         let scalars =
             |numbers: &[Num]| numbers.iter().map(|number| ir::Value::Scalar(number.id)).collect::<Vec<_>>();
         let dynamic = |shape: &[Num<'g>]| -> Result<Vec<Num<'g>>> {
@@ -337,16 +360,24 @@ impl<'g> Lowerer<'g> {
                     .chain(array.planes.iter().map(|&plane| ir::Value::Tensor(plane)))
                     .collect()
             }
+            Value::Sparse(sparse) => {
+                [scalars(&dynamic(&sparse.shape)?), self.flatten_sparse(&sparse, in_control_flow)?].concat()
+            }
             Value::WithShape(..) => bail!(Unsupported, "a value of type {ty} is not supported here"),
         })
+    }
+
+    /// A value that comes from outside the program, and the parts to set.
+    pub fn fresh_parts(&mut self, ty: &Type) -> Result<(Value<'g>, Vec<ir::Value>)> {
+        let value = self.fresh(ty, None)?;
+        self.flatten(&value, ty, false).map(|parts| (value, parts))
     }
 
     /// Adds an argument to the function being built. A memref is passed as a tensor.
     pub fn argument(&mut self, ty: &Type) -> Result<Value<'g>> {
         let passed =
             if let Type::MemRef(shaped) = ty { Type::Tensor(Arc::clone(shaped)) } else { ty.clone() };
-        let value = self.fresh(&passed, None)?;
-        let parts = self.flatten(&value, &passed)?;
+        let (value, parts) = self.fresh_parts(&passed)?;
         self.function.arguments.extend(parts);
         self.function.signature[0].push(passed);
         Ok(match (value, ty) {
@@ -362,13 +393,14 @@ impl<'g> Lowerer<'g> {
         }
         let ty = match (&value, declared.as_shaped()) {
             (Value::Shape(extents), _) => Type::TosaShape(extents.len()),
+            (Value::Array(_), None) => Type::Tensor(Arc::new(crate::host::passed_as(declared)?)),
             (_, Some(shaped)) => {
                 let shape = shaped.shape.clone().unwrap_or(vec![None; value.extents()?.len()]);
                 Type::Tensor(Arc::new(Shaped { shape: Some(shape), ..shaped.clone() }))
             }
             _ => declared.clone(),
         };
-        let parts = self.flatten(&value, &ty)?;
+        let parts = self.flatten(&value, &ty, false)?;
         self.function.body.yields.extend(parts);
         self.function.signature[1].push(ty);
         Ok(())

@@ -165,7 +165,7 @@ impl Resolver<'_> {
             ir::Source::Accumulator(fold) => Source::Accumulator(*fold),
             ir::Source::Folded(fold) => Source::Folded(*fold),
             ir::Source::Search(tensor) => Source::Search(self.operand(*tensor)),
-            ir::Source::Variable(_) => unreachable!("a nest takes variables as host scalars"),
+            ir::Source::Variable(_) | ir::Source::Entry => unreachable!("lowering leaves neither in a nest"),
         }
     }
 

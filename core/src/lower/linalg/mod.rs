@@ -4,7 +4,7 @@ mod named;
 mod pack;
 mod structured;
 
-use self::structured::Structured;
+pub(super) use self::structured::{Reduction, Space, Structured, combination};
 use super::Lowerer;
 use super::num::{Num, Parts};
 use super::tensor::{axes, axis, permutation};

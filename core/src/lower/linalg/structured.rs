@@ -44,6 +44,12 @@ impl<'g> Lowerer<'g> {
         if is_bufferized {
             return self.dense_nest(structured, &space, &outputs).map(|_| Vec::new());
         }
+        if space.operands.iter().any(|operand| matches!(operand, Value::Sparse(_))) {
+            return outputs
+                .iter()
+                .map(|&output| self.sparse_structured(structured, &space, output))
+                .collect();
+        }
         // A nest for each result lets an unused one go, and each of the others fuse its own way.
         outputs
             .iter()
@@ -119,23 +125,27 @@ impl<'g> Lowerer<'g> {
         map.results.iter().map(|expr| self.evaluate(expr, point, ScalarType::I32)).collect()
     }
 
-    /// The element of a dense operand at `point`.
-    pub(in crate::lower) fn dense_element(
+    /// The element of an operand at `point`.
+    pub(in crate::lower) fn operand_element(
         &mut self,
         operand: &Value<'g>,
         map: &AffineMap,
         point: &[Num<'g>],
     ) -> Result<Parts<'g>> {
-        let Value::Array(array) = operand else { return operand.parts() };
+        let Ok(shape) = operand.extents() else { return operand.parts() };
         let at = self.mapped(map, point);
-        for ((expr, index), &extent) in map.results.iter().zip(&at).zip(&array.shape) {
+        for ((expr, index), &extent) in map.results.iter().zip(&at).zip(&shape) {
             if index.poly().is_none() && !matches!(expr, AffineExpr::Input(_)) {
                 self.assert(index.below(extent), || {
                     format!("the indexing map reaches past an extent of {extent}")
                 });
             }
         }
-        Ok(array.get(&at))
+        match operand {
+            Value::Array(array) => Ok(array.get(&at)),
+            Value::Sparse(sparse) => Ok(sparse.locate(&at)),
+            _ => operand.parts(),
+        }
     }
 
     /// Runs the body at `point`, where `reached` holds, and checks what it yields.
@@ -182,7 +192,7 @@ impl<'g> Lowerer<'g> {
 
         let mut args = Vec::new();
         for (operand, map) in space.operands.iter().zip(&structured.maps) {
-            args.push(self.dense_element(operand, map, &point)?);
+            args.push(self.operand_element(operand, map, &point)?);
         }
         let mut reduction = Reduction::new(&mut args[input_maps.len()..], is_reduction);
         let yields = self.run_body(structured, &point, &args, self.graph.constant(true))?;
@@ -261,6 +271,15 @@ impl<'g> Reduction<'g> {
             }
         }
         Self { parts, used: Vec::new() }
+    }
+
+    /// Makes the running values start from `identity`, unless the destination `had_entry`.
+    pub fn start_from(&mut self, had_entry: Num<'g>, identity: &[Num<'g>]) {
+        for ((_, init, _), &identity) in
+            self.parts.iter_mut().zip(identity).filter(|(part, identity)| part.1.ty() == identity.ty())
+        {
+            *init = had_entry.select(*init, identity);
+        }
     }
 
     fn used_outputs(&self) -> impl Iterator<Item = usize> {
@@ -356,6 +375,11 @@ fn unrounded(value: Num) -> Num {
 
 /// The `op` and `term` for which `next` is `running op term`, if the order of terms does not matter.
 pub(in crate::lower) fn combination<'g>(next: Num<'g>, running: Num<'g>) -> Option<(BinaryOp, Num<'g>)> {
+    if let Some([present, stepped, _]) = next.as_entry().filter(|[.., otherwise]| otherwise.id == running.id)
+    {
+        let (op, term) = combination(stepped, running).filter(|_| accumulators(present).is_empty())?;
+        return Some((op, present.select(term, term.graph.constant(op.identity(term.ty())?))));
+    }
     let (Op::Binary(op), args) = unrounded(next).as_apply()? else { return None };
     let (op, left, right) =
         if op == BinaryOp::Sub { (BinaryOp::Add, args[0], -args[1]) } else { (op, args[0], args[1]) };

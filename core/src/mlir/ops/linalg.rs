@@ -8,7 +8,7 @@ dialect! { Linalg "linalg" {
     Broadcast "broadcast" "#operands dimensions = @dimensions attrs #destinations",
     Contract "contract" NAMED,
     Elementwise "elementwise" "#kind << indexing_maps = @indexing_maps >> attrs #operands attrs r*?",
-    Generic "generic" "attrs #operands #generic_attrs region r*?",
+    Generic "generic" "#trait #operands #generic_attrs region r*?",
     Index "index" "word@dim : r",
     Map "map" "#payload #operands #body #destinations",
     Pack "pack" "%0 << padding_value ( %2 : t2 ) >> << outer_dims_perm = @outer_dims_perm >> inner_dims_pos = @inner_dims_pos inner_tiles = mixed3@static_inner_tiles into %1 : t0 -> t1 r=1",

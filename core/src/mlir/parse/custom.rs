@@ -49,6 +49,13 @@ impl<'a> Parser<'a> {
                 draft.results.extend(types.filter(|ty| matches!(ty, Type::Tensor(_))).cloned());
                 Ok(())
             }
+            "trait" => match self.attribute()? {
+                Attribute::Dictionary(fields) => {
+                    draft.op.attributes.extend(fields);
+                    Ok(())
+                }
+                _ => bail!(Invalid, "expected a dictionary with indexing_maps and iterator_types"),
+            },
             "generic_attrs" if self.eat("attrs") => self.pieces("= attrs", draft),
             "generic_attrs" => Ok(()),
             "kind" if self.eat("kind") => self.pieces("= @kind", draft),

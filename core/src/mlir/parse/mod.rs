@@ -157,6 +157,7 @@ impl<'a> Parser<'a> {
         let result_types = match kind {
             _ if is_generic => self.generic_form(&mut op),
             Some(_) => self.custom_form(&mut op),
+            None if self.rest().is_empty() => Err(error!(Invalid, "the file ends in the middle of an op")),
             None => Err(self.source.unknown_op(name)),
         };
         op.results =
