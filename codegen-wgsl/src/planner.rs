@@ -36,7 +36,7 @@ impl<'a> Planner<'a> {
                     }
                 }
                 let nest = self.in_whole_words(&nest).unwrap_or_else(|| nest.resampling_by_gathers());
-                self.nest(&nest, true)?;
+                self.separate(&nest).unwrap_or_else(|| self.nest(&nest, true))?;
             }
         }
         Ok(self.program)

@@ -83,7 +83,7 @@ impl Sizes<'_> {
         } else {
             dividing_tile(self.kernel, extent, wanted)
         };
-        if grid.tile[last] < wanted && extent <= SHORT_LOOP && !self.kernel.dynamic {
+        if grid.tile[last] < wanted && extent <= knob("K_SHORT", SHORT_LOOP) && !self.kernel.dynamic {
             grid.tile[last] = extent;
             if last > fixed {
                 let filling =

@@ -212,7 +212,7 @@ fn combine(b: &mut Builder, stage: usize, op: BinaryOp, term: NodeId) -> NodeId 
 }
 
 fn window(rng: &mut Rng) -> Case {
-    let (ty, size) = (pick(rng, &[I8, I16, F16, F32, F32]), pick(rng, &[2, 3, 3, 5]));
+    let (ty, size) = (pick(rng, &[I8, I16, F16, F32, F32]), pick(rng, &[2, 3, 3, 5, 7, 12]));
     let extents = [extent(rng, 24), extent(rng, 24), extent(rng, 12)];
     let mut b = builder(rng, &extents, &[size, size]);
     let (op, fill) = (pick(b.rng, &[Max, Add, Mul]), random_scalar(b.rng, ty));

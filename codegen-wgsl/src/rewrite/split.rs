@@ -1,60 +1,18 @@
-//! Says one nest as several that suit the device better. Every piece is again a nest, so these rewrites
-//! serve all methods.
+//! Cuts a nest that is too long for one invocation, too narrow to fill the device, or too large to bind.
 
 use std::ops::Range;
 
-use tensel_core::body::{Body, NodeId};
-use tensel_core::kernel::{Access, Affine, Fold, Gather, Nest, Relayout, Source, Step, Store, Structure};
+use tensel_core::body::Body;
+use tensel_core::kernel::{Access, Affine, Fold, Gather, Nest, Source, Step, Store};
 use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
 use tensel_core::{Result, ensure};
 
+use super::{only_folds, row_major, storing, with_folds};
 use crate::method::accesses;
 use crate::planner::Planner;
 use crate::shader::{FoldGroup, Outputs, VECTOR_BYTES};
 
 impl Planner<'_> {
-    fn piece(&mut self, nest: Nest, may_split: bool) -> Result<()> {
-        let nest = nest.simplified(&self.kernel.operands);
-        self.nest(&nest, may_split)
-    }
-
-    /// A copy of narrow elements as a copy of the words that hold them, if it moves only whole words.
-    pub fn in_whole_words(&mut self, nest: &Nest) -> Option<Nest> {
-        let Structure::Relayout(Relayout { from, to, fill }) = self.kernel.structure(nest) else {
-            return None;
-        };
-        let (last, size) = (nest.outer.checked_sub(1)?, self.kernel.operands[to.operand].ty.size());
-        let per_word = Some(4 / size as i64).filter(|&count| count > 1)?;
-        let moves_words = |Access { address, guards, .. }: &Access| {
-            address.steps[last] == 1
-                && address.steps[..last].iter().chain([&address.offset]).all(|step| step % per_word == 0)
-                && guards.iter().all(|guard| guard.index.steps[last] == 0)
-        };
-        let fill = fill.map_or(Some(Scalar::from(0)), |fill| nest.body.as_const(fill))?.bits();
-        if from.operand == to.operand
-            || nest.extents[last] as i64 % per_word != 0
-            || !moves_words(from)
-            || !moves_words(to)
-        {
-            return None;
-        }
-        let [from, to] = [from, to].map(|access| {
-            let mut access = Access { operand: self.as_words(access.operand), ..access.clone() };
-            access.address.steps[..last]
-                .iter_mut()
-                .chain([&mut access.address.offset])
-                .for_each(|step| *step /= per_word);
-            access
-        });
-        let mut words = Nest { body: Body::default(), ..nest.clone() };
-        let fill = (0..per_word).fold(0, |word, _| word << (8 * size) | fill);
-        let fill = (!from.guards.is_empty()).then(|| words.body.constant(fill as i32));
-        let value = words.body.source(ScalarType::I32, Source::Load(from), fill.as_slice());
-        words.stores = vec![Store::new(to, value)];
-        words.extents[last] /= per_word as usize;
-        Some(words.simplified(&self.kernel.operands))
-    }
-
     /// Runs a nest in two halves that each reach less memory, unless no loop can be cut.
     pub fn halve(&mut self, nest: &Nest) -> Option<Result<()>> {
         let reach = |l: usize| -> u64 {
@@ -245,54 +203,11 @@ fn chunk_for(extent: usize, parts: usize) -> usize {
         .unwrap_or(rounded)
 }
 
-/// Numbers the points of `loops`, the last of which moves fastest.
-fn row_major(extents: &[usize], loops: impl DoubleEndedIterator<Item = usize>) -> Affine {
-    let (mut steps, mut step) = (vec![0; extents.len()], 1);
-    for l in loops.rev() {
-        steps[l] = step;
-        step *= extents[l] as i64;
-    }
-    Affine { offset: 0, steps }
-}
-
 /// The nest with loop `l` running over `range` only.
 fn sliced(nest: &Nest, l: usize, range: Range<usize>) -> Nest {
     let mut slice = nest.with_affines(|affine| affine.offset += affine.steps[l] * range.start as i64);
     slice.extents[l] = range.len();
     slice
-}
-
-/// The nest with only the folds `kept`. `dropped` adds what stands for the result of any other.
-fn with_folds(
-    nest: &Nest,
-    kept: &[usize],
-    dropped: impl Fn(&mut Body<Source>, ScalarType, usize) -> NodeId,
-) -> Nest {
-    let folds = kept.iter().map(|&k| nest.folds[k]).collect();
-    Nest { folds, ..nest.clone() }.rebuilt(|body, id, source, args| {
-        let (ty, renumbered) = (nest.body[id].ty, |k: usize| kept.partition_point(|&other| other < k));
-        match *source {
-            Source::Folded(k) if !kept.contains(&k) => dropped(body, ty, k),
-            Source::Folded(k) => body.source(ty, Source::Folded(renumbered(k)), args),
-            Source::Accumulator(k) => body.source(ty, Source::Accumulator(renumbered(k)), args),
-            _ => body.source(ty, source.clone(), args),
-        }
-    })
-}
-
-/// The folds `members`, which need no others, with no store or trap.
-fn only_folds(nest: &Nest, members: &[usize]) -> Nest {
-    let bare = Nest { stores: Vec::new(), traps: Vec::new(), ..nest.clone() };
-    with_folds(&bare, members, |_, _, _| unreachable!("the first folds use no other's result"))
-}
-
-/// The nest storing the result of each fold, and nothing else.
-fn storing(mut nest: Nest, results: &[Access]) -> Nest {
-    let stores = nest.folds.iter().zip(results).enumerate().map(|(k, (fold, result))| {
-        Store::new(result.clone(), nest.body.source(nest.body[fold.init].ty, Source::Folded(k), &[]))
-    });
-    nest.stores = stores.collect();
-    nest
 }
 
 /// A nest that turns `count` positions into those of the same segments cut to the entries in `range`.
