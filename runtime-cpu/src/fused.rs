@@ -173,10 +173,39 @@ impl Fused {
             step: self.store.step,
             addend: (self.addend.as_ref())
                 .map(|rows| (&launch.operand(rows.operand)[rows.address.at(point) as usize..], rows.step)),
-            tables: [0, 1, 2].map(|index| self.tables.get(index, at)),
+            tables: [self.tables.get(0, at), self.tables.get(1, at), self.tables.get(2, at)],
             columns,
         }
     }
+}
+
+/// Evaluates the body once for each kind of finish, with a function from a column and a count to its store.
+macro_rules! with_finish {
+    ($target:ident, $simd:ident, $is_float:ident, |$finish:ident| $body:expr) => {
+        match $target.finish {
+            Finish::Float { least, greatest } if $is_float => {
+                let $finish = inlined(
+                    #[inline(always)]
+                    |column, count| $target.floats($simd, column, count, [least, greatest]),
+                );
+                $body
+            }
+            Finish::Bytes { output, double_round } if !$is_float => {
+                let $finish = inlined(
+                    #[inline(always)]
+                    |column, count| $target.bytes($simd, column, count, output, double_round),
+                );
+                $body
+            }
+            _ => {
+                let $finish = inlined(
+                    #[inline(always)]
+                    |column, count| $target.sums($simd, column, count),
+                );
+                $body
+            }
+        }
+    };
 }
 
 impl<'a> Target<'a> {
@@ -201,45 +230,101 @@ impl<'a> Target<'a> {
         rows: usize,
         is_float: bool,
     ) {
-        let (lanes, [_, factors, shifts]) = (simd.lanes::<i32>(), self.tables);
-        macro_rules! each_vector {
-            ($lane:ty, |$column:ident| $prepare:expr, |$prepared:pat_param, $row:pat_param, $sum:ident| $finish:expr) => {
-                unrolled!(vector in VECTORS, {
-                    let $column = first_column + vector * lanes;
-                    let ($prepared, count) = ($prepare, if vector + 1 < VECTORS { lanes } else { self.columns - $column });
-                    unrolled!(row in ROWS, if row < rows {
-                        let ($row, $sum) = (first_row + row, sums[row][vector]);
-                        simd.store_narrowed(cast::<u8, $lane>(self.to), (first_row + row) * self.step + $column, count, $finish);
-                    });
-                })
-            };
-        }
-        match self.finish {
-            Finish::Float { least, greatest } if is_float => each_vector!(
-                i32,
-                |column| (
-                    simd.load(factors, column).bitcast::<S::f32s>(),
-                    simd.load(shifts, column).bitcast::<S::f32s>()
-                ),
-                |(scale, shift), row, sum| {
-                    let mut value = sum.bitcast::<S::f32s>().mul_add(scale, shift);
-                    if let Some((addend, step)) = self.addend {
-                        value += simd.load(addend, row * step + column);
-                    }
-                    simd.at_most(simd.at_least(value, simd.splat(least)), simd.splat(greatest)).bitcast()
-                }
-            ),
-            Finish::Bytes { output, double_round } if !is_float => each_vector!(
-                u8,
-                |column| Scaler::new(
-                    simd,
-                    simd.load(factors, column),
-                    simd.load(shifts, column),
-                    double_round
-                ),
-                |scaler, _, sum| output.apply::<S>(scaler.apply(sum, double_round))
-            ),
-            _ => each_vector!(i32, |column| (), |(), _, sum| sum),
-        }
+        let lanes = simd.lanes::<i32>();
+        with_finish!(self, simd, is_float, |finish| unrolled!(vector in VECTORS, {
+            let column = first_column + vector * lanes;
+            let store = finish(column, if vector + 1 < VECTORS { lanes } else { self.columns - column });
+            unrolled!(row in ROWS, if row < rows {
+                store(first_row + row, sums[row][vector]);
+            });
+        }))
     }
+
+    /// Finishes one vector of columns, asking for the sums of each row in turn.
+    #[inline(always)]
+    pub fn store_column<S: Isa>(
+        &self,
+        simd: S,
+        column: usize,
+        rows: usize,
+        is_float: bool,
+        mut sum: impl FnMut(usize) -> S::i32s,
+    ) {
+        with_finish!(self, simd, is_float, |finish| {
+            let store = finish(column, self.columns - column);
+            for row in 0..rows {
+                store(row, sum(row));
+            }
+        })
+    }
+
+    /// What finishes and stores `count` columns from `column` on, given a row and its sums.
+    #[inline(always)]
+    fn floats<S: Isa>(
+        self,
+        simd: S,
+        column: usize,
+        count: usize,
+        bounds: [f32; 2],
+    ) -> impl Fn(usize, S::i32s) {
+        let (scale, shift) = (
+            simd.load(self.tables[1], column).bitcast::<S::f32s>(),
+            simd.load(self.tables[2], column).bitcast::<S::f32s>(),
+        );
+        let (to, least, greatest) = (cast::<u8, f32>(self.to), simd.splat(bounds[0]), simd.splat(bounds[1]));
+        inlined(
+            #[inline(always)]
+            move |row: usize, sum: S::i32s| {
+                let mut value = sum.bitcast::<S::f32s>().mul_add(scale, shift);
+                if let Some((addend, step)) = self.addend {
+                    value += simd.load(addend, row * step + column);
+                }
+                simd.store_first(
+                    to,
+                    row * self.step + column,
+                    count,
+                    simd.at_most(simd.at_least(value, least), greatest),
+                );
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn bytes<S: Isa>(
+        self,
+        simd: S,
+        column: usize,
+        count: usize,
+        output: Output,
+        double_round: bool,
+    ) -> impl Fn(usize, S::i32s) {
+        let scaler = Scaler::new(
+            simd,
+            simd.load(self.tables[1], column),
+            simd.load(self.tables[2], column),
+            double_round,
+            output,
+        );
+        inlined(
+            #[inline(always)]
+            move |row: usize, sum: S::i32s| {
+                simd.store_narrowed(self.to, row * self.step + column, count, scaler.apply(sum))
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn sums<S: Isa>(self, simd: S, column: usize, count: usize) -> impl Fn(usize, S::i32s) {
+        let to = cast::<u8, i32>(self.to);
+        inlined(
+            #[inline(always)]
+            move |row: usize, sum: S::i32s| simd.store_first(to, row * self.step + column, count, sum),
+        )
+    }
+}
+
+/// Lets a closure have an attribute, which only an argument may.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
 }

@@ -21,6 +21,7 @@ mod simd;
 mod sort;
 mod team;
 mod window;
+mod winograd;
 
 use std::sync::atomic::AtomicU64;
 

@@ -9,7 +9,8 @@ use crate::block::{BLOCK, Epilogue, Tile, epilogue};
 use crate::fused::{Fused, Target};
 use crate::launch::{Launch, Preparation};
 use crate::loops;
-use crate::memory::Scratch;
+use crate::memory::{Scratch, cast};
+use crate::simd::*;
 use crate::team::Team;
 
 /// An epilogue for rows of sums, which may run on from one trip of a loop into the next.
@@ -89,12 +90,36 @@ impl<'a> Drain<'a> {
     /// Does what storing them left undone.
     #[inline]
     pub fn flush(&mut self, point: &[usize], rows: usize, columns: usize) {
+        self.finish_blocks(self.sums, point, rows, columns);
+    }
+
+    /// Stores and finishes sums of `f32` that are in memory, with the outlet's pitch and without their bias.
+    pub fn deliver(&mut self, sums: &'a [Cell<u8>], point: &[usize], rows: usize, columns: usize) {
+        if self.finisher.is_some() {
+            return self.finish_blocks(sums, point, rows, columns);
+        }
+        let (target, sums, pitch) = (self.target(point, columns), cast::<u8, f32>(sums), self.outlet.pitch);
+        vectorized!(self.launch.level, |simd| for column in simd.steps::<f32>(columns) {
+            let bias = simd.load(cast::<i32, f32>(target.bias()), column);
+            target.store_column(
+                simd,
+                column,
+                rows,
+                true,
+                #[inline(always)]
+                |row| (simd.load(sums, row * pitch + column) + bias).bitcast(),
+            );
+        });
+    }
+
+    #[inline]
+    fn finish_blocks(&mut self, sums: &'a [Cell<u8>], point: &[usize], rows: usize, columns: usize) {
         let (Some(finisher), outlet) = (&mut self.finisher, self.outlet) else { return };
         let (mut point, mut done) = (loops::Point::from(point), 0);
         while done < rows {
             let run = outlet.rows.last().map_or(1, |&l| outlet.extents[l] - point[l]);
             let count = run.min(rows - done).min(Outlet::height(outlet.pitch));
-            finisher.finish_lent(&self.sums[done * outlet.pitch * 4..], &point, [count, columns]);
+            finisher.finish_lent(&sums[done * outlet.pitch * 4..], &point, [count, columns]);
             loops::advance(&mut point, &outlet.rows, &outlet.extents, count);
             done += count;
         }

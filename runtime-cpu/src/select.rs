@@ -12,6 +12,7 @@ use crate::scan::Scan;
 use crate::segmented::Segmented;
 use crate::sort::Sort;
 use crate::window::{Depthwise, Pool};
+use crate::winograd::Winograd;
 
 pub fn method(preparation: &mut Preparation) -> Result<Box<dyn Method>> {
     let kernel = preparation.kernel;
@@ -35,7 +36,10 @@ fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Option<Box<dyn Me
             Some(weights) => boxed(Depthwise::new(preparation, nest, &window.input, weights)?),
             None => boxed(Pool::new(kernel, nest, &window)),
         },
-        Structure::Contraction(contraction) => boxed(Contraction::new(preparation, nest, &contraction)?),
+        Structure::Contraction(contraction) => match Winograd::new(preparation, nest, &contraction)? {
+            None => boxed(Contraction::new(preparation, nest, &contraction)?),
+            winograd => boxed(winograd),
+        },
         Structure::Segmented => boxed(Segmented::new(kernel, nest)?),
         Structure::Map | Structure::Reduce | Structure::Ordered => None,
     })

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use smallvec::SmallVec;
 use tensel_core::kernel::{Access, Affine};
 
 use super::ops::Block;
@@ -49,8 +48,9 @@ pub struct Region<'a> {
     pub memory: Block<'a>,
     pub address: Plane,
     pub offsets: Offsets<'a>,
-    /// The guards that fail somewhere in the tile.
-    pub guards: SmallVec<[(Plane, i64); 6]>,
+    /// The guards and the tile's first point, if any fails somewhere in the tile.
+    guards: &'a [(Linear, i64)],
+    point: &'a [usize],
     pub area: Area,
 }
 
@@ -93,16 +93,11 @@ impl Place {
         }
     }
 
-    #[inline]
-    pub fn region<'a>(&self, memory: Block<'a>, point: &[usize], area: Area) -> Region<'a> {
-        let mut guards = SmallVec::new();
-        for (index, extent) in &self.guards {
-            let index = index.at(point);
-            if !index.is_within(*extent, area) {
-                guards.push((index, *extent));
-            }
-        }
-        Region { memory, address: self.address.at(point), offsets: Offsets::None, guards, area }
+    #[inline(always)]
+    pub fn region<'a>(&'a self, memory: Block<'a>, point: &'a [usize], area: Area) -> Region<'a> {
+        let all_hold = self.guards.iter().all(|(index, extent)| index.at(point).is_within(*extent, area));
+        let guards = if all_hold { &[] } else { &self.guards[..] };
+        Region { memory, address: self.address.at(point), offsets: Offsets::None, guards, point, area }
     }
 }
 
@@ -110,24 +105,25 @@ impl<'a> Region<'a> {
     /// The elements of a block with the given steps, as they are repeated over a larger one.
     pub fn repeating(memory: Block<'a>, row_step: i64, column_step: i64, area: Area) -> Self {
         let address = Plane { origin: 0, row_step, column_step };
-        Self { memory, address, offsets: Offsets::None, guards: SmallVec::new(), area }
+        Self { memory, address, offsets: Offsets::None, guards: &[], point: &[], area }
     }
 
-    /// The memory itself, if it is laid out as a block is.
-    #[inline]
-    pub fn as_block(&self, size: usize) -> Option<Block<'a>> {
+    /// The byte at which the tile starts, if it is laid out in memory as a block is.
+    #[inline(always)]
+    pub fn as_block(&self, size: usize) -> Option<usize> {
         let (Plane { origin, row_step, column_step }, area) = (self.address, self.area);
         let is_dense =
             (column_step == 1 || area.columns == 1) && (area.rows == 1 || row_step == area.pitch as i64);
         (is_dense && self.guards.is_empty() && matches!(self.offsets, Offsets::None))
-            .then(|| &self.memory[origin as usize * size..])
+            .then(|| origin as usize * size)
     }
 
     /// The columns of a row that pass the guards, and the address of column 0.
     #[inline(always)]
     fn row(&self, row: usize) -> (Range<usize>, i64) {
         let mut columns = 0..self.area.columns;
-        for (index, extent) in &self.guards {
+        for (index, extent) in self.guards {
+            let index = index.at(self.point);
             columns = inside(index.row(row), index.column_step, *extent, columns);
         }
         let offset = if let Offsets::PerRow(offsets) = self.offsets { offsets[row].get() } else { 0 };
@@ -142,6 +138,15 @@ impl<'a> Region<'a> {
     #[inline(always)]
     fn load_as<S: Isa, T: Lane>(&self, simd: S, block: &[Cell<T>], fill: &[Cell<T>]) {
         let (memory, step, area) = (cast::<u8, T>(self.memory), self.address.column_step, self.area);
+        if step == 0 && self.guards.is_empty() && matches!(self.offsets, Offsets::None) {
+            for row in 0..area.rows {
+                let repeated = simd.splat(memory[self.address.row(row) as usize].get());
+                for lane in simd.steps::<T>(area.columns) {
+                    simd.store(block, row * area.pitch + lane, repeated);
+                }
+            }
+            return;
+        }
         for row in 0..area.rows {
             let (first, (columns, start)) = (row * area.pitch, self.row(row));
             let (at, start) = (first + columns.start, start + columns.start as i64 * step);
@@ -192,7 +197,7 @@ impl<'a> Region<'a> {
         if let (Some(to), None) = (self.as_block(size_of::<T>()), conditions)
             && area.span() == area.rows * area.columns
         {
-            return simd.copy(cast(to), 0, block, 0, area.span());
+            return simd.copy(cast(&self.memory[to..]), 0, block, 0, area.span());
         }
         let offsets = if let Offsets::PerElement(offsets) = self.offsets { Some(offsets) } else { None };
         for row in 0..area.rows {

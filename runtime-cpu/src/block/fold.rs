@@ -7,7 +7,7 @@ use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
 use super::ops::Block;
 use super::tile::Area;
 use crate::memory::cast;
-use crate::simd::reducer::{Greatest, GreatestNumber, Reducer, with_reducer};
+use crate::simd::reducer::{Greatest, GreatestNumber, Reducer, combine_all, with_reducer};
 use crate::simd::*;
 
 /// One step of a fold.
@@ -79,14 +79,14 @@ pub fn combine_run<S: Isa, T: Lane, R: Reducer<T>>(
     let (lanes, end) = (simd.lanes::<T>(), at + count);
     let mut total = identity;
     if count >= 4 * lanes {
-        let mut totals = [identity; 4];
-        while at + 4 * lanes <= end {
-            let terms = &terms[at..][..4 * lanes];
-            for (index, total) in totals.iter_mut().enumerate() {
-                *total = R::combine::<S>(*total, simd.load(terms, index * lanes));
-            }
-            at += 4 * lanes;
-        }
+        let (first, sets) = (at, count / (4 * lanes));
+        let totals = combine_all::<S, T, R, 4>(
+            identity,
+            sets,
+            #[inline(always)]
+            |set| simd.load_strided(terms, first + set * 4 * lanes, lanes),
+        );
+        at += sets * 4 * lanes;
         total = R::combine::<S>(R::combine::<S>(totals[0], totals[1]), R::combine::<S>(totals[2], totals[3]));
     }
     while at + lanes < end {
@@ -134,7 +134,24 @@ fn find<T: Lane, R: Reducer<T>>(level: Level, folding: &Folding) {
         let &Folding { area: Area { rows, columns, pitch }, places, start, is_first, .. } = folding;
         if folding.along_rows {
             let identity = simd.splat(lane_of::<T>(folding.identity));
+            let lanes = simd.lanes::<T>();
+            let (is_short, masks) = (
+                is_first && columns <= 2 * lanes,
+                (simd.first::<T>(columns), simd.first::<T>(columns.saturating_sub(lanes))),
+            );
             for (row, (greatest, place)) in greatest[..rows].iter().zip(places).enumerate() {
+                if is_short {
+                    let ([low, high], filler) =
+                        (simd.load_strided(terms, row * pitch, lanes), simd.splat(terms[row * pitch].get()));
+                    let (low, high) = (masks.0.select(low, filler), masks.1.select(high, filler));
+                    if (low + high).simd_eq(low + high).all_true() {
+                        let best = low.max(high).reduce_max();
+                        let found = low.simd_eq(best).to_bitmask() | high.simd_eq(best).to_bitmask() << lanes;
+                        greatest.set(best);
+                        place.set(start as i32 + found.trailing_zeros() as i32);
+                        continue;
+                    }
+                }
                 let mut best =
                     R::across::<S>(combine_run::<S, T, R>(simd, terms, row * pitch, columns, identity));
                 if !is_first {

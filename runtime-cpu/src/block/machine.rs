@@ -77,7 +77,8 @@ impl<'a> Machine<'a> {
     fn execute(&mut self, instruction: &Instruction) {
         let &Instruction { shape, size, values, .. } = instruction;
         let (level, area) = (self.launch.level, self.areas[shape.index()]);
-        let blocks = [0, 1, 2, 3].map(|index| self.blocks[values[index]]);
+        let blocks =
+            [self.blocks[values[0]], self.blocks[values[1]], self.blocks[values[2]], self.blocks[values[3]]];
         let [result, first, second, third] = blocks;
         match &instruction.action {
             Action::Apply(apply) => apply(level, area.span(), &blocks),
@@ -90,13 +91,18 @@ impl<'a> Machine<'a> {
             Action::Expand(from) => self.expand(result, first, *from, instruction),
             Action::Copy => memory::copy(&result[..area.span() * size], &first[..area.span() * size]),
             Action::Load { place, offsets, may_borrow } => {
-                let mut region = place.region(self.launch.operand(place.operand), &self.point, area);
+                let operand = self.launch.operand(place.operand);
+                let mut region = place.region(operand, &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
                 let home = &self.memory[self.program.homes[values[0]]..];
-                self.blocks[values[0]] = region.as_block(size).filter(|_| *may_borrow).unwrap_or_else(|| {
-                    region.load(level, size, home, second);
-                    home
-                });
+                self.blocks[values[0]] = region
+                    .as_block(size)
+                    .filter(|_| *may_borrow)
+                    .map(|start| &operand[start..])
+                    .unwrap_or_else(|| {
+                        region.load(level, size, home, second);
+                        home
+                    });
             }
             Action::Search { operand, len } => {
                 let sorted = &self.launch.operand(*operand)[..*len];
@@ -106,16 +112,20 @@ impl<'a> Machine<'a> {
                 }
             }
             Action::Aim(place) => {
-                let region = place.region(self.launch.operand(place.operand), &self.point, area);
+                let operand = self.launch.operand(place.operand);
+                let region = place.region(operand, &self.point, area);
                 let is_whole_vectors =
                     area.span() == area.rows * area.columns && (area.span() * size).is_multiple_of(LINE);
                 let home = &self.memory[self.program.homes[values[0]]..];
-                self.blocks[values[0]] = region.as_block(size).filter(|_| is_whole_vectors).unwrap_or(home);
+                self.blocks[values[0]] = region
+                    .as_block(size)
+                    .filter(|_| is_whole_vectors)
+                    .map_or(home, |start| &operand[start..]);
             }
             Action::Store { place, offsets, is_conditional } => {
                 let mut region = place.region(self.launch.operand(place.operand), &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
-                if region.as_block(size).is_none_or(|to| to.as_ptr() != second.as_ptr()) {
+                if region.as_block(size).is_none_or(|to| region.memory[to..].as_ptr() != second.as_ptr()) {
                     region.store(level, size, second, is_conditional.then_some(third));
                 }
             }

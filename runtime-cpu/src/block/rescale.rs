@@ -24,8 +24,13 @@ pub fn run(
         Some(Shape { rows: false, columns: false }) => (flat, true),
         Some(shape) => (area, shape.rows),
     };
-    let task =
-        Task { rescale, area, per_row, result: blocks[0], args: [1, 2, 3].map(|arg| cast(blocks[arg])) };
+    let task = Task {
+        rescale,
+        area,
+        per_row,
+        result: blocks[0],
+        args: [cast(blocks[1]), cast(blocks[2]), cast(blocks[3])],
+    };
     match size {
         1 => vectorized!(level, |simd| task.run::<_, u8>(simd)),
         2 => vectorized!(level, |simd| task.run::<_, u16>(simd)),
@@ -50,7 +55,7 @@ impl Task<'_> {
         macro_rules! rescale {
             ($scaler:expr, $row:expr, $column:expr) => {{
                 let at = $row * pitch + $column;
-                let scaled = output.apply::<S>($scaler.apply(simd.load(values, at), double_round));
+                let scaled = $scaler.apply(simd.load(values, at));
                 simd.store_narrowed(result, at, columns - $column, scaled);
             }};
         }
@@ -61,6 +66,7 @@ impl Task<'_> {
                     simd.splat(multipliers[row].get()),
                     simd.splat(shifts[row].get()),
                     double_round,
+                    output,
                 );
                 for column in simd.steps::<i32>(columns) {
                     rescale!(scaler, row, column);
@@ -73,6 +79,7 @@ impl Task<'_> {
                     simd.load(multipliers, column),
                     simd.load(shifts, column),
                     double_round,
+                    output,
                 );
                 for row in 0..rows {
                     rescale!(scaler, row, column);

@@ -2,7 +2,7 @@
 
 use tensel_core::kernel::{Access, Nest, Source, Step};
 
-/// The elements of a block. A dozen blocks of `f32` fit the first-level cache.
+/// The elements of the smallest block. A dozen blocks of `f32` fit the first-level cache.
 pub const BLOCK: usize = 768;
 /// The longest row that is kept whole, so that its stages share what they compute.
 const WHOLE_ROW: usize = 8192;
@@ -100,15 +100,24 @@ impl Tile {
                 loops.clone().find(|&l| access.address.steps[l] == 1 && l < nest.outer && along < nest.outer)
             },
         );
+        // A short body keeps few blocks, and spends more of its time between them.
+        let block = BLOCK
+            * if nest.body.len() <= 4 {
+                8
+            } else if nest.body.len() <= 16 {
+                3
+            } else {
+                2
+            };
         let most = match crossed {
             Some(_) => 48,
             None if along >= nest.outer && (is_staged || loads.len() == 1 && nest.body.len() <= 4) => {
                 WHOLE_ROW
             }
-            None => BLOCK * 3 / 2,
+            None => block,
         };
-        let columns = if extent <= most { extent } else { vector_part(extent, most.min(BLOCK)) };
-        let room = BLOCK / columns;
+        let columns = if extent <= most { extent } else { vector_part(extent, most.min(block)) };
+        let room = block / columns;
         let is_whole = columns == extent && !(nest.segments.is_some() && along == nest.outer);
         let is_dense = |l: usize| loads.iter().any(|(_, access)| access.address.steps[l] == columns as i64);
         let rows = (loops.filter(|&l| l != along && (l < nest.outer || along < nest.outer || is_whole)))

@@ -4,9 +4,9 @@
 //! loops of the left factor, run together. Every other outer loop picks a separate product: a *group*.
 
 mod factors;
-mod pack;
+pub mod pack;
 mod stage;
-mod tiles;
+pub mod tiles;
 
 use std::cell::Cell;
 use std::ops::Range;

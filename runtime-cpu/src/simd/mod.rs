@@ -215,7 +215,7 @@ pub trait Vectors: Isa {
         at: usize,
         step: usize,
     ) -> [Vector<Self, T>; N] {
-        let start = from.checked(at, step.saturating_mul(N - 1).saturating_add(self.lanes::<T>()));
+        let start = from.checked(at, self.span::<T>(step, N));
         let mut vectors = [self.splat(T::default()); N];
         for (index, vector) in vectors.iter_mut().enumerate() {
             // SAFETY: as in `load`; the check covers the first vector, the last, and so all between.
@@ -230,6 +230,22 @@ pub trait Vectors: Isa {
         unsafe {
             to.checked(at, self.lanes::<T>()).cast_mut().cast::<Vector<Self, T>>().write_unaligned(vector)
         }
+    }
+
+    /// Stores vectors `step` elements apart.
+    #[inline(always)]
+    fn store_strided<T: Lane>(self, to: &[Cell<T>], at: usize, step: usize, vectors: &[Vector<Self, T>]) {
+        let start = to.checked(at, self.span::<T>(step, vectors.len())).cast_mut();
+        for (index, &vector) in vectors.iter().enumerate() {
+            // SAFETY: as in `store`; the check covers the first vector, the last, and so all between.
+            unsafe { start.add(index * step).cast::<Vector<Self, T>>().write_unaligned(vector) };
+        }
+    }
+
+    /// The elements that `count` vectors cover if they start `step` apart.
+    #[inline(always)]
+    fn span<T: Lane>(self, step: usize, count: usize) -> usize {
+        step.saturating_mul(count.saturating_sub(1)).saturating_add(self.lanes::<T>())
     }
 
     /// Stores the first `count` lanes, or all if there are no more.
@@ -251,7 +267,10 @@ pub trait Vectors: Isa {
             _ => wide.bitcast(),
         };
         match count >= lanes {
-            true => crate::memory::copy(&to[at..][..lanes], &narrow.as_slice()[..lanes]),
+            // SAFETY: as in `store`, and the vector has at least this many lanes.
+            true => unsafe {
+                narrow.as_slice().as_ptr().copy_to_nonoverlapping(to.checked(at, lanes).cast_mut(), lanes)
+            },
             false => self.store_first(to, at, count, narrow),
         }
     }

@@ -6,6 +6,15 @@ use super::*;
 pub trait Reducer<T: Lane> {
     fn combine<S: Isa>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T>;
 
+    /// Whether [`Self::combine_numbers`] is cheaper than [`Self::combine`].
+    const MINDS_NAN: bool = false;
+
+    /// The same, if neither is NaN.
+    #[inline(always)]
+    fn combine_numbers<S: Isa>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T> {
+        Self::combine::<S>(a, b)
+    }
+
     /// All lanes combined, in every lane.
     #[inline(always)]
     fn across<S: Isa>(mut v: Vector<S, T>) -> Vector<S, T> {
@@ -23,19 +32,30 @@ pub trait Reducer<T: Lane> {
 }
 
 macro_rules! reducers {
-    ($($(#[$doc:meta])* $name:ident { $($($lane:ty),+: |$a:ident, $b:ident| $body:expr;)+ })*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($($lane:ty),+: |$a:ident, $b:ident| $body:expr $(, or $numbers:ident)?;)+ })*) => {$(
         $(#[$doc])*
         pub struct $name;
-        $(reducers!(@impl $name, [$($lane),+], $a, $b, $body);)+
+        $(reducers!(@lanes $name, [$($lane),+], $a, $b, $body, [$($numbers)?]);)+
     )*};
-    (@impl $name:ident, [$($lane:ty),+], $a:ident, $b:ident, $body:expr) => {$(
+    (@lanes $name:ident, [$($lane:ty),+], $a:ident, $b:ident, $body:expr, $numbers:tt) => {
+        $(reducers!(@impl $name, $lane, $a, $b, $body, $numbers);)+
+    };
+    (@impl $name:ident, $lane:ty, $a:ident, $b:ident, $body:expr, [$($numbers:ident)?]) => {
         impl Reducer<$lane> for $name {
             #[inline(always)]
             fn combine<S: Isa>($a: Vector<S, $lane>, $b: Vector<S, $lane>) -> Vector<S, $lane> {
                 $body
             }
+            $(
+                const MINDS_NAN: bool = true;
+
+                #[inline(always)]
+                fn combine_numbers<S: Isa>(a: Vector<S, $lane>, b: Vector<S, $lane>) -> Vector<S, $lane> {
+                    a.$numbers(b)
+                }
+            )?
         }
-    )+};
+    };
 }
 
 reducers! {
@@ -44,13 +64,13 @@ reducers! {
     /// NaN if either is.
     Greatest {
         i8, i16, i32, i64, u32, u64: |a, b| a.max(b);
-        f32: |a, b| b.is_nan().select(b, a.token().at_least(a, b));
+        f32: |a, b| b.is_nan().select(b, a.token().at_least(a, b)), or max;
         f64: |a, b| (a.simd_lt(b) | b.is_nan()).select(b, a);
     }
     /// NaN if either is.
     Least {
         i32, i64, u32, u64: |a, b| a.min(b);
-        f32: |a, b| b.is_nan().select(b, a.token().at_most(a, b));
+        f32: |a, b| b.is_nan().select(b, a.token().at_most(a, b)), or min;
         f64: |a, b| (a.simd_gt(b) | b.is_nan()).select(b, a);
     }
     /// NaN only if both are.
@@ -60,6 +80,37 @@ reducers! {
     All { i32, i64: |a, b| a & b; }
     Any { i32, i64: |a, b| a | b; }
     Parity { i32, i64: |a, b| a ^ b; }
+}
+
+/// Combines `count` sets of vectors into `start`, each with its own. `terms` may be asked for a set twice.
+#[inline(always)]
+pub fn combine_all<S: Isa, T: Lane, R: Reducer<T>, const N: usize>(
+    start: Vector<S, T>,
+    count: usize,
+    terms: impl Fn(usize) -> [Vector<S, T>; N],
+) -> [Vector<S, T>; N] {
+    if R::MINDS_NAN {
+        // A sum is NaN if any of its terms is, and adding is cheaper than testing.
+        let (mut totals, mut probes) = ([start; N], [start; N]);
+        for set in 0..count {
+            let terms = terms(set);
+            unrolled!(index in N, {
+                totals[index] = R::combine_numbers::<S>(totals[index], terms[index]);
+                probes[index] += terms[index];
+            });
+        }
+        let mut probe = start;
+        unrolled!(index in N, probe += probes[index]);
+        if probe.simd_eq(probe).all_true() {
+            return totals;
+        }
+    }
+    let mut totals = [start; N];
+    for set in 0..count {
+        let terms = terms(set);
+        unrolled!(index in N, totals[index] = R::combine::<S>(totals[index], terms[index]));
+    }
+    totals
 }
 
 /// Evaluates `$pick::<T, R>` for the reducer of a [`BinaryOp`](tensel_core::scalar::BinaryOp) on a type of

@@ -13,11 +13,15 @@ pub struct Scaler<S: Isa> {
     second_shift: S::i32s,
     /// The sign bit, in the lanes that round twice.
     twice: S::i32s,
+    /// Whether that matters.
+    tests_signs: bool,
+
+    output: Output,
 }
 
 impl<S: Isa> Scaler<S> {
     #[inline(always)]
-    pub fn new(simd: S, multiplier: S::i32s, shift: S::i32s, double_round: bool) -> Self {
+    pub fn new(simd: S, multiplier: S::i32s, shift: S::i32s, double_round: bool, output: Output) -> Self {
         let twice = ((simd.splat(31_i32) - shift) & i32::MIN) & if double_round { -1 } else { 0 };
         let (less, nudge) =
             (simd.halves(((shift - 1) & 63).bitcast()), simd.halves(twice.bitcast::<S::u32s>() >> 1));
@@ -27,22 +31,27 @@ impl<S: Isa> Scaler<S> {
             multiplier,
             round: ((one << less.0) + nudge.0, (one << less.1) + nudge.1),
             first_shift: simd.halves(first_shift.bitcast()),
-            second_shift: shift - first_shift,
+            second_shift: (shift - first_shift) & 31,
             twice,
+            // Under a ReLU, it makes no difference which way negative results round.
+            tests_signs: double_round
+                && (output.least < output.zero_point || (multiplier | (shift - 32)).simd_lt(0).any_true()),
+
+            output,
         }
     }
 
-    /// `double_round` is what [`Self::new`] was given.
     #[inline(always)]
-    pub fn apply(&self, value: S::i32s, double_round: bool) -> S::i32s {
+    pub fn apply(&self, value: S::i32s) -> S::i32s {
         let products = self.simd.multiply_halves(value, self.multiplier);
         let mut sums = (products.0 + self.round.0, products.1 + self.round.1);
-        if double_round {
+        if self.tests_signs {
             let negative = self.simd.halves((value & self.twice).bitcast());
             sums = (sums.0 - negative.0, sums.1 - negative.1);
         }
         // The sign matters only past 32 bits, where a 32-bit shift can supply it.
-        self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1) >> self.second_shift
+        let low = self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1);
+        ((low >> self.second_shift) + self.output.zero_point).max(self.output.least).min(self.output.greatest)
     }
 }
 
@@ -52,11 +61,4 @@ pub struct Output {
     pub zero_point: i32,
     pub least: i32,
     pub greatest: i32,
-}
-
-impl Output {
-    #[inline(always)]
-    pub fn apply<S: Isa>(self, scaled: S::i32s) -> S::i32s {
-        (scaled + self.zero_point).max(self.least).min(self.greatest)
-    }
 }

@@ -35,6 +35,8 @@ pub struct Depthwise {
     reaches: Vec<(Range<usize>, usize)>,
     weights: Tables,
     zero_point: i32,
+    /// The stride along a row, if the window is three neighbouring pixels wide and three taps high.
+    sliding: Option<usize>,
     kernel: fn(Level, &Row),
     outlet: Outlet,
 }
@@ -97,14 +99,25 @@ impl Depthwise {
         let places = loops::offsets(&inner, &nest.extents, &weights.address.steps);
         let mut reaches: Vec<_> =
             places.into_iter().map(|place| (0..nest.extents[along], place as usize)).collect();
-        for Guard { index, extent } in across {
+        for Guard { index, extent } in &across {
             for ((reach, _), offset) in
                 reaches.iter_mut().zip(loops::offsets(&inner, &nest.extents, &index.steps))
             {
                 *reach = inside(index.offset + offset, index.steps[along], *extent as i64, reach.clone());
             }
         }
+        let is_three_wide = nest.extents[nest.outer..] == [3, 3]
+            && across.iter().all(|guard| guard.index.steps[nest.outer] == 0);
+        let is_stride = |&stride: &usize| {
+            let slides = |steps: &[i64]| steps[along] == steps[nest.outer + 1] * stride as i64;
+            is_three_wide && slides(steps) && across.iter().all(|guard| slides(&guard.index.steps))
+        };
+        let sliding = [1, 2]
+            .into_iter()
+            .find(is_stride)
+            .filter(|_| down.iter().all(|guard| guard.index.steps[nest.outer + 1] == 0));
         Ok(Some(Self {
+            sliding,
             operand: input.access.operand,
             extents: nest.extents.clone(),
             along,
@@ -147,7 +160,63 @@ impl Method for Depthwise {
 }
 
 fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
-    vectorized!(level, |simd| convolve_row::<_, W, P>(simd, row))
+    match row.of.sliding {
+        Some(1) => vectorized!(level, |simd| slide::<_, W, P, 1>(simd, row)),
+        Some(_) => vectorized!(level, |simd| slide::<_, W, P, 2>(simd, row)),
+        None => vectorized!(level, |simd| convolve_row::<_, W, P>(simd, row)),
+    }
+}
+
+/// A 3x3 window and its weights stay in registers, and each step along the row loads only the new columns.
+#[inline(always)]
+fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) {
+    let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
+    let (width, step) = (of.extents[of.along], of.taps.address.steps[of.along] as usize);
+    let (zero, padding) = (simd.splat(0_i32), simd.splat(of.zero_point));
+    // For each row of the window, where its first tap is; for each column, the pixels that have it.
+    let (mut starts, mut reaches) = ([None; 3], [(0, 0); 3]);
+    taps.iter()
+        .filter(|tap| tap.get() % 3 == 0)
+        .for_each(|tap| starts[tap.get() / 3] = Some((origin + of.taps.offsets[tap.get()]) as usize));
+    unrolled!(x in 3, reaches[x] = (of.reaches[x].0.start, of.reaches[x].0.len()));
+    for channel in simd.steps::<i32>(target.columns) {
+        let mut bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
+        let (mut weights, mut window) = ([[zero; 3]; 3], [[padding; 3]; 3]);
+        unrolled!(x in 3, unrolled!(y in 3, {
+            weights[x][y] = simd.load(of.weights.get::<i32>(0, 0), of.reaches[y * 3 + x].1 + channel);
+            if !P::IS_FLOAT {
+                bias -= P::add(simd, zero, padding, weights[x][y]);
+            }
+        }));
+        macro_rules! column {
+            ($pixel:expr, $x:expr) => {{
+                let (mut column, at) = ([padding; 3], $pixel * step + $x * (step / STRIDE) + channel);
+                if usize::wrapping_sub($pixel, reaches[$x].0) < reaches[$x].1 {
+                    unrolled!(y in 3, if let Some(start) = starts[y] {
+                        column[y] = W::load(simd, image, start.wrapping_add(at)).bitcast();
+                    });
+                }
+                column
+            }};
+        }
+        unrolled!(x in 3 - STRIDE, window[x + STRIDE] = column!(0, x));
+        target.store_column(
+            simd,
+            channel,
+            width,
+            P::IS_FLOAT,
+            #[inline(always)]
+            |pixel| {
+                window = match STRIDE {
+                    1 => [window[1], window[2], column!(pixel, 2)],
+                    _ => [window[2], column!(pixel, 1), column!(pixel, 2)],
+                };
+                let mut sum = bias;
+                unrolled!(x in 3, unrolled!(y in 3, sum = P::add(simd, sum, window[x][y], weights[x][y])));
+                sum
+            },
+        );
+    }
 }
 
 #[inline(always)]

@@ -2,8 +2,11 @@
 //!
 //! A window costs its height plus its width, not their product. The first pass sees a row of pixels as one
 //! run of elements, and so does the second at stride 1, so few channels still fill the vectors.
+//!
+//! Small windows are bound by memory, which a single pass keeps busier, so they skip the first.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use smallvec::smallvec;
 use tensel_core::body::NodeId;
@@ -30,8 +33,10 @@ pub struct Pool {
     /// The pixels of the result that are made at a time.
     chunk: usize,
     down: Taps,
-    passes: [Sweeper; 2],
-    /// The size of an element between the passes.
+    /// The pass down the window, if there is one, and the pass that makes the results.
+    first: Option<Sweeper>,
+    last: Sweeper,
+    /// The size of an element that the first pass makes, or the only one.
     size: usize,
     /// For each count, that many padding elements combined.
     paddings: Vec<Scalar>,
@@ -102,6 +107,14 @@ impl Row {
         })
     }
 
+    /// Which of `count` pixels of the image lie inside it, if they are `step` apart from `offset` on.
+    fn inside(&self, point: &[usize], offset: usize, step: usize, count: usize) -> Range<usize> {
+        let within = |guard: &Guard| {
+            inside(guard.index.at(point) + offset as i64, step as i64, guard.extent as i64, 0..count)
+        };
+        self.guard.as_ref().map_or(0..count, within)
+    }
+
     /// The pixels of the image that so many of the result need.
     fn span(&self, pixels: usize) -> usize {
         (pixels - 1) * self.stride + (self.taps - 1) * self.dilation + 1
@@ -141,13 +154,20 @@ impl Pool {
         if window.input.zero_point != 0 || to.size() > 4 || rows > 1 << 16 {
             return None;
         }
-        let (first, between) = sweeper(op, from, window.input.cast, rows)?;
-        let (second, result) = sweeper(op, between, window.input.cast, row.taps)?;
+        let taps = rows * row.taps;
+        let is_small = taps <= 2 * (rows * row.stride + row.taps) && (from.size() > 1 || op != BinaryOp::Add);
+        let is_direct = rows == 1 || (is_small && (row.channels * from.size() >= 32 || row.stride == 1));
+        let (first, between) = sweeper(op, from, window.input.cast, if is_direct { taps } else { rows })?;
+        let (last, result) =
+            if is_direct { (first, between) } else { sweeper(op, between, window.input.cast, row.taps)? };
 
         let fill = nest.constant_fill(window.input.load).map(|fill| window.input.cast.eval(fill, between));
         let paddings = std::iter::successors(op.identity(between), |&sum| Some(op.eval(sum, fill?)));
         let room = (ROW_BYTES / (row.pitch * between.size())).saturating_sub(row.span(1)) / row.stride;
-        let chunk = even_part(nest.extents[row.along], room.max(2 * row.span(1)).max(GROUP));
+        let chunk = even_part(
+            nest.extents[row.along],
+            (room * if is_direct { 4 } else { 1 }).max(2 * row.span(1)).max(GROUP),
+        );
         let chunk = chunk.next_multiple_of(GROUP).min(nest.extents[row.along]);
         let mut rest = epilogue::remainder(nest);
         let guards = input.guards.iter().filter(|&guard| Some(guard) != row.guard.as_ref());
@@ -158,9 +178,10 @@ impl Pool {
             others: (0..row.along).collect(),
             chunk,
             down: Taps::new(nest, &down, input, guards),
-            passes: [first, second],
+            first: (!is_direct).then_some(first),
+            last,
             size: between.size(),
-            paddings: paddings.take(rows + 1).collect(),
+            paddings: paddings.take(if is_direct { taps } else { rows } + 1).collect(),
             identity: op.identity(result)?,
             divisor: Divisor::take(&mut rest, &row),
             epilogue: Epilogue::new(kernel, &rest, Tile::of_pixels((row.along, chunk), channels), result),
@@ -171,6 +192,7 @@ impl Pool {
     /// Fills `row` with the combined columns of the image that `pixels` results from `point` on need.
     fn combine_down(
         &self,
+        sweep: Sweeper,
         launch: &Launch,
         point: &[usize],
         pixels: usize,
@@ -178,10 +200,7 @@ impl Pool {
         taps: &[Cell<usize>],
     ) {
         let (pitch, span) = (self.row.pitch, self.row.span(pixels));
-        let valid = match &self.row.guard {
-            Some(guard) => inside(guard.index.at(point), 1, guard.extent as i64, 0..span),
-            None => 0..span,
-        };
+        let valid = self.row.inside(point, 0, 1, span);
         let (taps, origin) =
             (self.down.inside(point, taps), self.down.address.at(point) + (valid.start * pitch) as i64);
         taps.iter().for_each(|tap| tap.set((origin + self.down.offsets[tap.get()]) as usize));
@@ -194,10 +213,48 @@ impl Pool {
         for (part, taps, gap) in parts.into_iter().filter(|(part, ..)| !part.is_empty()) {
             let (to, from) = (&row[part.start * pitch * self.size..], launch.operand(self.operand));
             let (start, len) = (self.paddings[self.down.len() - taps.len()], part.len() * pitch - gap);
-            (self.passes[0])(
+            sweep(
                 launch.level,
                 &Sweep { to, from, taps, start, pixels: 1, channels: len, step: len, factors: &[] },
             );
+        }
+    }
+
+    /// Does a whole sweep from the image: at once where the windows lie inside it, else pixel by pixel.
+    fn combine_directly(
+        &self,
+        launch: &Launch,
+        point: &[usize],
+        whole: Sweep,
+        [rows, taps]: [&[Cell<usize>]; 2],
+    ) {
+        let (row, rows, origin) = (&self.row, self.down.inside(point, rows), self.down.address.at(point));
+        let [left, right] =
+            [0, row.span(1) - 1].map(|offset| row.inside(point, offset, row.stride, whole.pixels));
+        let mut pixel = 0;
+        while pixel < whole.pixels {
+            let pixels = if left.contains(&pixel) && right.contains(&pixel) {
+                right.end.min(left.end) - pixel
+            } else {
+                1
+            };
+            let (across, mut count) = (row.inside(point, pixel * row.stride, row.dilation, row.taps), 0);
+            for down in rows {
+                for tap in across.clone() {
+                    let along = (pixel * row.stride + tap * row.dilation) * row.pitch;
+                    taps[count].set((origin + self.down.offsets[down.get()] + along as i64) as usize);
+                    count += 1;
+                }
+            }
+            let (to, from) = (&whole.to[pixel * row.channels * self.size..], launch.operand(self.operand));
+            let factors =
+                if whole.factors.len() > 1 { &whole.factors[pixel..][..pixels] } else { whole.factors };
+            let start = self.paddings[self.down.len() * row.taps - count];
+            (self.last)(
+                launch.level,
+                &Sweep { to, from, taps: &taps[..count], start, pixels, factors, ..whole },
+            );
+            pixel += pixels;
         }
     }
 
@@ -225,7 +282,7 @@ impl Pool {
 
 impl Method for Pool {
     fn name(&self) -> &'static str {
-        "separable pooling"
+        "pooling"
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {
@@ -235,8 +292,9 @@ impl Method for Pool {
             rows * width * (pitch * self.size * (stride * self.down.len() + self.row.taps + 4)).div_ceil(64);
         team.run(rows * chunks, cycles, &|scratch, tasks| {
             let mut finisher = self.epilogue.start(launch, scratch);
-            let row = scratch.take(self.row.span(self.chunk + GROUP) * pitch * self.size);
+            let row = scratch.take(self.first.map_or(0, |_| self.row.span(self.chunk) * pitch * self.size));
             let (down, factors) = (scratch.take(self.down.len()), scratch.take(self.chunk));
+            let all = scratch.take(self.down.len() * self.row.taps);
             let across = &scratch.take(self.row.taps)[..self.row.taps];
             across.iter().enumerate().for_each(|(tap, offset)| offset.set(tap * self.row.dilation * pitch));
             let mut point: Point = smallvec![0; self.extents.len()];
@@ -244,14 +302,17 @@ impl Method for Pool {
                 loops::place(&mut point, &self.others, &self.extents, item / chunks);
                 point[along] = item % chunks * self.chunk;
                 let pixels = self.chunk.min(width - point[along]);
-                self.combine_down(launch, &point, pixels, row, down);
+
                 let (to, factors) =
                     (finisher.block(&point), self.factors(launch, &point, &factors[..pixels]));
                 let (start, step) = (self.identity, stride * pitch);
-                (self.passes[1])(
-                    launch.level,
-                    &Sweep { to, from: row, taps: across, start, pixels, channels, step, factors },
-                );
+                let sweep = Sweep { to, from: row, taps: across, start, pixels, channels, step, factors };
+                if let Some(first) = self.first {
+                    self.combine_down(first, launch, &point, pixels, row, down);
+                    (self.last)(launch.level, &sweep);
+                } else {
+                    self.combine_directly(launch, &point, sweep, [down, all]);
+                }
                 finisher.finish_pixels(&point, pixels);
             }
         });

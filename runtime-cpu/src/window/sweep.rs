@@ -5,7 +5,7 @@ use std::cell::Cell;
 use tensel_core::scalar::{BinaryOp, Cast, Scalar, ScalarType};
 
 use crate::memory::cast;
-use crate::simd::reducer::{Greatest, GreatestNumber, Least, Reducer, Sum};
+use crate::simd::reducer::{Greatest, GreatestNumber, Least, Reducer, Sum, combine_all};
 use crate::simd::widen::{Bf16, F16, Same, Signed, Widen};
 use crate::simd::*;
 
@@ -69,16 +69,14 @@ fn run<S: Isa, W: Widen, R: Reducer<W::To>>(simd: S, sweep: Sweep) {
         (cast::<u8, W::To>(sweep.to), cast::<u8, W::From>(sweep.from), simd.lanes::<W::To>());
     let (start, len) = (simd.splat(lane_of::<W::To>(sweep.start)), sweep.pixels * sweep.channels);
     macro_rules! combined {
-        ($at:expr, $step:expr) => {{
-            let mut totals = [start; GROUP];
-            for tap in sweep.taps {
-                let terms = W::load_strided::<S, GROUP>(simd, from, tap.get() + $at, $step);
-                for (total, term) in totals.iter_mut().zip(terms) {
-                    *total = R::combine::<S>(*total, term);
-                }
-            }
-            totals
-        }};
+        ($at:expr, $step:expr) => {
+            combine_all::<S, W::To, R, GROUP>(
+                start,
+                sweep.taps.len(),
+                #[inline(always)]
+                |tap| W::load_strided(simd, from, sweep.taps[tap].get() + $at, $step),
+            )
+        };
     }
     macro_rules! scaled {
         ($total:expr, $pixel:expr) => {
@@ -88,28 +86,27 @@ fn run<S: Isa, W: Widen, R: Reducer<W::To>>(simd: S, sweep: Sweep) {
             }
         };
     }
-    if sweep.step == sweep.channels && sweep.factors.len() <= 1 {
+    if sweep.pixels == 1 || (sweep.step == sweep.channels && sweep.factors.len() <= 1) {
         for first in Steps::new(len, GROUP * lanes) {
-            for (index, total) in combined!(first, lanes).into_iter().enumerate() {
-                let at = first + index * lanes;
-                if at < len {
-                    simd.store_first(to, at, len - at, scaled!(total, 0));
-                }
-            }
+            let totals = combined!(first, lanes);
+            unrolled!(index in GROUP, if first + index * lanes < len {
+                simd.store_first(to, first + index * lanes, len - first - index * lanes, scaled!(totals[index], 0));
+            });
         }
         return;
     }
-    for first in Steps::new(sweep.pixels, GROUP) {
+    // The last group overlaps the one before it, and too few pixels for a group go one by one.
+    let (group, step) = if sweep.pixels >= GROUP { (GROUP, sweep.step) } else { (1, 0) };
+    for first in Steps::new(sweep.pixels, group) {
+        let first = first.min(sweep.pixels - group);
         for channel in simd.steps::<W::To>(sweep.channels) {
-            for (index, total) in combined!(first * sweep.step + channel, sweep.step).into_iter().enumerate()
-            {
-                let (pixel, at) = (first + index, (first + index) * sweep.channels + channel);
-                if pixel < sweep.pixels {
-                    // A narrow pixel may spill into the next ones, which are stored after it.
-                    let count = if sweep.channels < lanes { len - at } else { sweep.channels - channel };
-                    simd.store_first(to, at, count, scaled!(total, pixel));
-                }
-            }
+            let totals = combined!(first * sweep.step + channel, step);
+            unrolled!(index in GROUP, if index < group {
+                let at = (first + index) * sweep.channels + channel;
+                // A narrow pixel may spill into the next ones, which are stored after it.
+                let count = if sweep.channels < lanes { len - at } else { sweep.channels - channel };
+                simd.store_first(to, at, count, scaled!(totals[index], first + index));
+            });
         }
     }
 }

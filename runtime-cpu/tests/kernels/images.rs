@@ -66,11 +66,11 @@ pub fn sliding(case: &Case, rng: &mut Rng, position: usize, tap: usize) -> (Affi
 
 #[test]
 fn poolings() {
-    expect_mostly("separable pooling", 400, |rng| {
+    expect_mostly("pooling", 400, |rng| {
         let channels = pick(rng, &[1, 3, 8, 16, 37, 130]);
         let (outer, window) = (
             [rng.usize(1..3), rng.usize(1..5), rng.usize(2..1500 / channels), channels],
-            [rng.usize(1..4), rng.usize(2..6)],
+            [rng.usize(1..7), rng.usize(2..7)],
         );
         let (mut case, ty) =
             (Case::new(rng, &outer, &window), pick(rng, &[F32, F32, F16, BF16, I8, I8, I16, I32]));

@@ -118,10 +118,32 @@ fn convolutions() {
 }
 
 #[test]
+fn winograd_convolutions() {
+    expect_mostly("Winograd convolution", 10, |rng| {
+        let (least, most) = pick(rng, &[(2, 4), (5, 8), (7, 12)]);
+        let outer = [rng.usize(1..3), rng.usize(least..=most), rng.usize(least..=most), rng.usize(24..72)];
+        let inputs = rng.usize(20..36);
+        let mut case = Case::new(rng, &outer, &[3, 3, inputs]);
+        let mut axes = case.axes(&[0, 1, 2, 6]);
+        for l in [1, 2] {
+            let [before, after] = [(); 2].map(|()| rng.usize(..2));
+            axes[l] = (case.affine(-(before as i64), &[(l, 1), (l + 3, 1)]), outer[l] + 2 - before - after);
+        }
+        let image = case.tensor_at(Usage::Read, F32, &axes);
+        let weights = case.tensor(Usage::Constant, F32, pick(rng, &[&[3, 4, 5, 6], &[4, 5, 6, 3]]));
+        sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
+        // The sums are of about 250 terms of magnitude 1.
+        case.check_within(3e-4)
+    });
+}
+
+#[test]
 fn depthwise_convolutions() {
     expect_mostly("depthwise convolution", 150, |rng| {
-        let (outer, inner) =
-            ([2, 4, 30, 50].map(|most| rng.usize(1..=most)), [3, 5].map(|most| rng.usize(1..=most)));
+        let (outer, inner) = (
+            [2, 4, 30, 50].map(|most| rng.usize(1..=most)),
+            [3, 5].map(|most| pick(&mut rng.fork(), &[1, 2, 3, 3, 3, most])),
+        );
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
         let mut axes = case.axes(&[0, 1, 2, 3]);
         (axes[1], axes[2]) = (sliding(&case, rng, 1, 4), sliding(&case, rng, 2, 5));
