@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::smallvec;
 use tensel_core::body::NodeId;
 use tensel_core::kernel::{Kernel, Nest};
-use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
+use tensel_core::scalar::{BinaryOp, Cast, Scalar, ScalarType};
 
 use super::ENTRIES;
 use crate::block::fold::{self, Folder, combine_run};
@@ -58,10 +58,7 @@ impl Terms {
         let (mut nest, entry_loop) = (nest.clone(), nest.outer);
         let (ty, mut dense) = (widened(nest.body[term].ty), Vec::new());
         let (nodes, reduce): (_, fn(Level, &Computed, Batch) -> usize) = if nest.outer == 1 {
-            (
-                vec![nest.body.cast(tensel_core::scalar::Cast::Signed, term, ty)],
-                with_reducer!(op, ty, reduce_scalars),
-            )
+            (vec![nest.body.cast(Cast::Signed, term, ty)], with_reducer!(op, ty, reduce_scalars))
         } else {
             (op == BinaryOp::Add && nest.body[term].ty == ScalarType::F32).then_some(())?;
             let (by_column, mut nodes) = (nest.varying(1..2), vec![nest.body.constant(1_f32)]);
@@ -78,7 +75,7 @@ impl Terms {
             (nodes, *kernels.get(dense.len().checked_sub(1)?)?)
         };
         Some(Self {
-            identity: op.identity(ty)?,
+            identity: Cast::Signed.eval(op.identity(nest.body[term].ty)?, ty),
             width: if nest.outer == 1 { 1 } else { nest.extents[1] },
             entry_loop,
             values: Values::new(kernel, &nest, &nodes, (entry_loop, ENTRIES.min(nest.extents[entry_loop]))),

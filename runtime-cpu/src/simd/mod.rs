@@ -181,7 +181,8 @@ macro_rules! unrolled {
     };
     ($index:ident in $count:expr, $body:expr, $($value:literal)*) => {{
         $(if const { $value < $count } {
-            let $index: usize = $value;
+            // Even the copies that are left out must not name an element past the end.
+            let $index: usize = const { if $value < $count { $value } else { 0 } };
             $body;
         })*
     }};
