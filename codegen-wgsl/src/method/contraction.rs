@@ -13,7 +13,7 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::{Contraction, Factor, Kernel, Nest};
 use tensel_core::scalar::{Cast, ScalarType};
 
-use super::{Method, dividing_tile, knob};
+use super::{Method, dividing_tile};
 use crate::Target;
 use crate::planner::Planner;
 use crate::shader::{COMPONENTS, FoldGroup, Outputs, Point, Shader, loop_trips, packed, vector};
@@ -29,7 +29,7 @@ struct Tiling {
     speed: usize,
 }
 
-const TILINGS: [Tiling; 14] = [
+const TILINGS: [Tiling; 9] = [
     Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 4, speed: 100 },
     Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 2, speed: 95 },
     Tiling { invocations: [16, 8], quads: [2, 2], slab_quads: 4, speed: 94 },
@@ -39,11 +39,6 @@ const TILINGS: [Tiling; 14] = [
     Tiling { invocations: [8, 8], quads: [1, 1], slab_quads: 4, speed: 55 },
     Tiling { invocations: [32, 4], quads: [1, 1], slab_quads: 2, speed: 45 },
     Tiling { invocations: [2, 32], quads: [1, 1], slab_quads: 4, speed: 35 },
-    Tiling { invocations: [16, 16], quads: [2, 2], slab_quads: 8, speed: 1 },
-    Tiling { invocations: [8, 16], quads: [4, 2], slab_quads: 2, speed: 1 },
-    Tiling { invocations: [8, 16], quads: [2, 2], slab_quads: 4, speed: 1 },
-    Tiling { invocations: [8, 8], quads: [2, 2], slab_quads: 2, speed: 1 },
-    Tiling { invocations: [16, 16], quads: [1, 1], slab_quads: 8, speed: 1 },
 ];
 
 /// A part of the depth is not worth its own workgroup with fewer slabs than this.
@@ -126,17 +121,10 @@ impl<'a> Contracting<'a> {
                 && (!kernel.dynamic || tiling.invocations == [16, 16])
         };
         let mut method = Self { nest, sides, batch, ty, tiling: TILINGS[0], parts: 1 };
-        let forced = knob("K_TILING", 99);
-        let choices = TILINGS
-            .into_iter()
-            .enumerate()
-            .filter(|(n, _)| forced == 99 || *n == forced)
-            .map(|(_, t)| t)
-            .filter(fits)
-            .map(|tiling| {
-                method.tiling = tiling;
-                (method.estimate(target), tiling)
-            });
+        let choices = TILINGS.into_iter().filter(fits).map(|tiling| {
+            method.tiling = tiling;
+            (method.estimate(target), tiling)
+        });
         ((_, method.parts), method.tiling) = choices.min_by_key(|((cost, _), _)| *cost)?;
         if kernel.dynamic && method.parts < 8 {
             method.parts = 1;
@@ -148,8 +136,8 @@ impl<'a> Contracting<'a> {
     fn estimate(&self, target: &Target) -> (usize, usize) {
         let (tiling, slabs) = (self.tiling, self.slabs());
         let invocations = self.tiles().iter().product::<usize>() * tiling.workgroup_size();
-        let busy = knob("K_BUSY", target.tuning().saturation / 4);
-        let parts = (busy / invocations).clamp(1, (slabs / knob("K_SLABS", LEAST_SLABS)).max(1));
+        let busy = target.tuning().saturation / 4;
+        let parts = (busy / invocations).clamp(1, (slabs / LEAST_SLABS).max(1));
         let products = slabs.div_ceil(parts) * tiling.slab_quads * tiling.quads[0] * tiling.quads[1];
         let second_pass = if parts > 1 { 16 * busy } else { 0 };
         ((invocations * parts).next_multiple_of(busy) * products * 100 / tiling.speed + second_pass, parts)
@@ -367,19 +355,7 @@ impl<'a> Contracting<'a> {
         for (row, quad) in self.sums() {
             shader.line(format_args!("var sum{row}_{quad} = vec4<{}>();", nest.body[nest.folds[0].term].ty));
         }
-        let mut text = include_str!("contraction.wgsl").to_owned();
-        if knob("K_FLAT", 0) == 1 {
-            let flat: String =
-                (0..tiling.slab_quads).map(|q| format!("{{\nlet quad = {q}u;\n$multiply\n}}\n")).collect();
-            text = text.replace(
-                "for (var quad = 0u; quad < SLAB_QUADS; quad++) {\n        $multiply\n    }\n",
-                &flat,
-            );
-        }
-        if knob("K_FLAT", 0) == 2 {
-            text = text.replace("$fetch_next_slab", "");
-        }
-        shader.expand(&text, |shader, hole| match hole {
+        shader.expand(include_str!("contraction.wgsl"), |shader, hole| match hole {
             "multiply" => self.multiply(shader),
             "finish" => self.finish(shader, &batch),
             _ => {

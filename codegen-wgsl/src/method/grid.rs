@@ -10,7 +10,7 @@ use tensel_core::kernel::{Nest, Source, Usage};
 
 use super::Method;
 use crate::planner::Planner;
-use crate::shader::{FoldGroup, Outputs, Point, Shader, State};
+use crate::shader::{Action, FoldGroup, Outputs, Point, Shader, State};
 
 /// How many lanes' states each lane merges between two barriers.
 const EXCHANGE_RADIX: usize = 16;
@@ -136,7 +136,7 @@ impl Grid {
             shader.hoist(nest, points, roots);
             end = shader.number(tiles);
             if let Some(positions) = nest.segments {
-                shader.expose_load("positions", positions, 1);
+                shader.expose("positions", positions, Action::Load(1));
                 let per_entry = shader.number(tiles / nest.extents[nest.outer]);
                 let segment = points[0].coordinates[0].number.as_deref().unwrap_or("0u");
                 first = format!("positions_load1({segment}) * {per_entry} + {first}");

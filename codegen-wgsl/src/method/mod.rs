@@ -43,7 +43,3 @@ fn dividing_tile(kernel: &Kernel, extent: usize, wanted: usize) -> usize {
     let tile = 1 << (extent | wanted).trailing_zeros();
     if kernel.dynamic && tile < wanted { 1 } else { tile }
 }
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}

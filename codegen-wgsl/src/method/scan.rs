@@ -7,7 +7,7 @@ use tensel_core::Result;
 use tensel_core::scalar::ScalarType::I32;
 
 use crate::planner::Planner;
-use crate::shader::Shader;
+use crate::shader::{Action, Shader};
 
 /// The elements that an invocation scans, and the keys that it sorts.
 const VALUES_EACH: usize = 16;
@@ -20,7 +20,7 @@ pub(crate) fn scan(planner: &mut Planner, values: usize, sums: usize) -> Result<
     let blocks = (count + 1).div_ceil(size * VALUES_EACH);
     let load = |shader: &mut Shader| {
         shader.define("count", count);
-        shader.expose_load("values", values, 4);
+        shader.expose("values", values, Action::Load(4));
         shader.expand(include_str!("scan_load.wgsl"), |_, _| ());
     };
     let mut starts = None;
@@ -28,7 +28,7 @@ pub(crate) fn scan(planner: &mut Planner, values: usize, sums: usize) -> Result<
         let totals = planner.scratch(I32, blocks);
         planner.dispatch("scan_totals", [blocks, size], |shader| {
             load(shader);
-            shader.expose_store("totals", totals, 1);
+            shader.expose("totals", totals, Action::Store(1));
             shader.only_if(Some("local == 0u"), |shader| {
                 shader.line("totals_store1(group, sum_of(rows.total));")
             });
@@ -38,7 +38,7 @@ pub(crate) fn scan(planner: &mut Planner, values: usize, sums: usize) -> Result<
     }
     planner.dispatch("scan", [blocks, size], |shader| {
         load(shader);
-        shader.expose_store("sums", sums, 4);
+        shader.expose("sums", sums, Action::Store(4));
         shader.expand(include_str!("scan_store.wgsl"), |shader, _| {
             let_loaded_or(shader, "block_start", starts, "group", "0u");
         });
@@ -62,11 +62,11 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
             {
                 shader.pass(name, value);
             }
-            shader.expose_load("keys", keys, 1);
+            shader.expose("keys", keys, Action::Load(1));
         };
         planner.dispatch("sort_count", [blocks, size], |shader| {
             define(shader);
-            shader.expose_store("counts", counts, 1);
+            shader.expose("counts", counts, Action::Store(1));
             shader.declare("var<workgroup> histogram: array<atomic<u32>, 16>;".into());
             shader.expand(include_str!("sort_count.wgsl"), |_, _| ());
         })?;
@@ -76,13 +76,13 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
         for results in [("sorted", sorted, "key"), ("moved", moved, "origin")].chunks(together) {
             planner.dispatch("sort_move", [blocks, size], |shader| {
                 define(shader);
-                shader.expose_load("starts", starts, 1);
+                shader.expose("starts", starts, Action::Load(1));
                 shader.expand(include_str!("sort_move.wgsl"), |shader, _| {
                     for &(name, operand, value) in results {
                         if operand == moved {
                             let_loaded_or(shader, value, origins, "at", "at");
                         }
-                        shader.expose_store(name, operand, 1);
+                        shader.expose(name, operand, Action::Store(1));
                         shader.line(format_args!("{name}_store1(to, {value});"));
                     }
                 });
@@ -96,7 +96,7 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
 /// Defines `name` as element `at` of an operand, or as `otherwise` if there is none.
 fn let_loaded_or(shader: &mut Shader, name: &str, operand: Option<usize>, at: &str, otherwise: &str) {
     let value = operand.map_or(otherwise.into(), |operand| {
-        shader.expose_load(&format!("{name}s"), operand, 1);
+        shader.expose(&format!("{name}s"), operand, Action::Load(1));
         format!("{name}s_load1({at})")
     });
     shader.line(format_args!("let {name} = {value};"));

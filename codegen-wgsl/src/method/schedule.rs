@@ -2,7 +2,7 @@
 
 use tensel_core::kernel::{Access, Kernel, Nest, Structure};
 
-use super::{Grid, accesses, dividing_tile, knob};
+use super::{Grid, accesses, dividing_tile};
 use crate::Target;
 use crate::shader::{FoldGroup, VECTOR_BYTES, loop_trips};
 
@@ -10,6 +10,12 @@ use crate::shader::{FoldGroup, VECTOR_BYTES, loop_trips};
 const SHORT_LOOP: usize = 7;
 /// A window of more points than this is shared among lanes.
 const LARGEST_WINDOW: usize = 1024;
+/// The outputs of overlapping windows that one invocation keeps in registers.
+const MOST_WINDOW_OUTPUTS: usize = 32;
+/// The inner tiles that a lane loads at once, to keep enough of them on their way from memory.
+const TILES_IN_FLIGHT: usize = 4;
+/// When lanes lie across the rows, at least this many neighbours still take neighbouring columns.
+const LEAST_COLUMNS: usize = 8;
 /// A second dispatch costs about as much as this many trips of a lane.
 const TRIPS_WORTH_SPLITTING: usize = 32;
 
@@ -27,7 +33,7 @@ impl Grid {
     pub fn new(kernel: &Kernel, nest: &Nest, target: &Target) -> Self {
         let mut grid = Self {
             name: "map",
-            workgroup_size: knob("K_WG", target.workgroup_size()),
+            workgroup_size: target.workgroup_size(),
             tile: vec![1; nest.extents.len()],
             lanes: 1,
             lanes_adjacent: true,
@@ -49,6 +55,11 @@ impl Grid {
         grid
     }
 
+    /// The outer points in a tile.
+    fn outputs(&self, nest: &Nest) -> usize {
+        self.tile[..nest.outer].iter().product()
+    }
+
     /// The points in a tile.
     fn points(&self) -> usize {
         self.tile.iter().product()
@@ -64,7 +75,7 @@ struct Sizes<'a> {
 impl Sizes<'_> {
     /// Whether a body is cheap enough to be written out for `points` points.
     fn affords(&self, points: usize) -> bool {
-        let budget = knob("K_UNROLL", self.target.tuning().unrolled_terms);
+        let budget = self.target.tuning().unrolled_terms;
         points <= budget
             && points * self.nest.body.len() <= 64 * budget
             && points * loop_trips(&self.nest.body) < self.target.loop_trips / 16
@@ -83,12 +94,12 @@ impl Sizes<'_> {
         } else {
             dividing_tile(self.kernel, extent, wanted)
         };
-        if grid.tile[last] < wanted && extent <= knob("K_SHORT", SHORT_LOOP) && !self.kernel.dynamic {
+        if grid.tile[last] < wanted && extent <= SHORT_LOOP && !self.kernel.dynamic {
             grid.tile[last] = extent;
             if last > fixed {
-                let filling =
-                    knob("K_FILL", wanted.min(4)) / dividing_tile(self.kernel, extent, wanted.min(4));
-                grid.tile[last - 1] = dividing_tile(self.kernel, nest.extents[last - 1], filling.max(1));
+                // Enough of the loop before it to fill whole vectors again.
+                let filling = wanted.min(4) / dividing_tile(self.kernel, extent, wanted.min(4));
+                grid.tile[last - 1] = dividing_tile(self.kernel, nest.extents[last - 1], filling);
             }
         }
     }
@@ -97,7 +108,7 @@ impl Sizes<'_> {
     fn widen(&self, grid: &mut Grid, l: usize, most: usize) {
         let invocations = |grid: &Grid| grid.tiles(self.nest, 0..self.nest.outer);
         while 2 * grid.tile[l] <= most.min(self.nest.extents[l])
-            && invocations(grid) >= knob("K_SAT", self.target.tuning().saturation)
+            && invocations(grid) >= self.target.tuning().saturation
             && self.affords(2 * grid.points())
             && !self.kernel.dynamic
         {
@@ -111,7 +122,7 @@ impl Sizes<'_> {
         // Narrow accesses need more of them in flight, and gathers share their indices along other loops.
         let gathers = accesses(self.nest).any(|access| !access.gathers.is_empty());
         if let Some(l) = (0..self.nest.outer.saturating_sub(1)).rfind(|&l| grid.tile[l] == 1) {
-            let most = knob("K_MAP", if gathers { 8 } else { 4 }) / grid.points();
+            let most = if gathers { 8 } else { 4 } / grid.points();
             self.widen(grid, l, most);
         }
     }
@@ -143,12 +154,10 @@ impl Sizes<'_> {
         };
         let sliding: Vec<usize> =
             (0..nest.outer - 1).filter(|&l| nest.inner().any(|along| slides(l, along))).collect();
-        for most in [2, 4, 8].into_iter().take(knob("K_SLIDE", 3)) {
-            sliding.iter().for_each(|&l| {
-                if grid.tile[..nest.outer].iter().product::<usize>() < knob("K_OUTS", 32) {
-                    self.widen(grid, l, most)
-                }
-            });
+        for (most, &l) in [2, 4, 8].into_iter().flat_map(|most| sliding.iter().map(move |l| (most, l))) {
+            if grid.outputs(nest) < MOST_WINDOW_OUTPUTS {
+                self.widen(grid, l, most);
+            }
         }
     }
 
@@ -165,7 +174,7 @@ impl Sizes<'_> {
 
     /// Lanes lie along whichever of the outer and inner loops moves through memory in smaller steps.
     fn reduce(&self, grid: &mut Grid) {
-        let (nest, tuning, last) = (self.nest, self.target.tuning(), self.nest.extents.len() - 1);
+        let (nest, last) = (self.nest, self.nest.extents.len() - 1);
         grid.name = "reduce";
         let step = |l: usize| self.leading_load().map_or(0, |load| load.address.steps[l].unsigned_abs());
         let across = nest.outer > 0 && step(nest.outer - 1) != 0 && step(nest.outer - 1) < step(last);
@@ -177,49 +186,43 @@ impl Sizes<'_> {
             grid.tile[last] =
                 dividing_tile(self.kernel, nest.extents[last], if self.affords(wanted) { wanted } else { 1 });
         }
+        grid.lanes = self.lanes(grid);
 
-        let (outputs, groups) = (grid.tiles(nest, 0..nest.outer), FoldGroup::all(nest));
-        let tiles = grid.tiles(nest, nest.inner());
-        let state_bytes = 4
-            * groups.iter().map(FoldGroup::words).max().unwrap_or(1)
-            * grid.tile[..nest.outer].iter().product::<usize>();
-        let most_lanes = match across {
-            _ if state_bytes * grid.workgroup_size > self.target.workgroup_bytes || tuning.coalesced == 1 => {
-                1
-            }
-            true => grid.workgroup_size / outputs.next_power_of_two().min(knob("K_WIDTH", 8)),
-            false => grid.workgroup_size,
-        };
-        let unroll = knob("K_RU", 4);
-        while 2 * grid.lanes <= most_lanes && 2 * grid.lanes <= tiles {
-            let each = tiles.div_ceil(grid.lanes);
-            let is_scattered = !across
-                && grid.lanes < tuning.coalesced
-                && (each > knob("K_EACH", 4) || (each > 1 && grid.lanes < 4 && grid.points() > 1));
+        let each = grid.tiles(nest, nest.inner()).div_ceil(grid.lanes);
+        let unrolls =
+            [each, TILES_IN_FLIGHT].into_iter().filter(|&unroll| unroll <= each.min(2 * TILES_IN_FLIGHT));
+        let affordable =
+            unrolls.filter(|unroll| !self.kernel.dynamic && self.affords(grid.points() * unroll));
+        grid.unroll = affordable.max().unwrap_or(1);
+        let idle = self.target.tuning().saturation / (grid.tiles(nest, 0..nest.outer) * grid.lanes);
+        if each > TRIPS_WORTH_SPLITTING && idle >= 2 && nest.segments.is_none() {
+            grid.parts = (2 * idle).min(each / (2 * TILES_IN_FLIGHT));
+        }
+    }
+
+    /// Doubles the lanes for as long as there is a reason to.
+    fn lanes(&self, grid: &Grid) -> usize {
+        let (nest, tuning, groups) = (self.nest, self.target.tuning(), FoldGroup::all(self.nest));
+        let (outputs, tiles) = (grid.tiles(nest, 0..nest.outer), grid.tiles(nest, nest.inner()));
+        let words = groups.iter().map(FoldGroup::words).max().unwrap_or(1) * grid.outputs(nest);
+        if tuning.coalesced == 1 || 4 * words * grid.workgroup_size > self.target.workgroup_bytes {
+            return 1;
+        }
+        let columns = if grid.lanes_adjacent { 1 } else { outputs.next_power_of_two().min(LEAST_COLUMNS) };
+        let wants_more = |lanes: usize| {
+            let each = tiles.div_ceil(lanes);
+            let is_long = each > TILES_IN_FLIGHT;
+            let is_scattered = lanes < tuning.coalesced && (is_long || (lanes < 4 && grid.points() > 1));
             // A row that fits the lanes' registers is loaded once for all stages.
-            let is_reloaded = groups.len() > 1 && !across && each > unroll;
-            let is_idle = outputs * grid.lanes < knob("K_SAT", tuning.saturation) && each > 2;
-            if !(is_scattered || is_reloaded || is_idle) {
-                break;
-            }
-            grid.lanes *= 2;
+            let is_reloaded = is_long && groups.len() > 1;
+            let is_idle = outputs * lanes < tuning.saturation && each > 2;
+            is_idle || (grid.lanes_adjacent && (is_scattered || is_reloaded))
+        };
+        let mut lanes = 1;
+        while 2 * lanes <= tiles.min(grid.workgroup_size / columns) && wants_more(lanes) {
+            lanes *= 2;
         }
-        if self.kernel.dynamic {
-            grid.lanes = 1 << (grid.lanes.ilog2() / 4 * 4);
-        }
-        let each = tiles.div_ceil(grid.lanes);
-        if !self.kernel.dynamic && self.affords(grid.points() * unroll) {
-            grid.unroll = each.min(if each <= 2 * unroll && self.affords(grid.points() * each) {
-                each
-            } else {
-                unroll
-            });
-        }
-        if each > TRIPS_WORTH_SPLITTING && nest.segments.is_none() {
-            grid.parts = (2 * knob("K_SAT", tuning.saturation) / (outputs * grid.lanes)).clamp(1, each / 8);
-            if grid.parts < 4 {
-                grid.parts = 1;
-            }
-        }
+        // A dynamic kernel has only a few size classes.
+        if self.kernel.dynamic { 1 << (lanes.ilog2() / 4 * 4) } else { lanes }
     }
 }

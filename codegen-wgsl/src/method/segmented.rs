@@ -13,10 +13,10 @@ use tensel_core::kernel::{Kernel, Nest};
 use tensel_core::scalar::ScalarType;
 
 use super::schedule::vector_len;
-use super::{Method, dividing_tile, knob};
+use super::{Method, dividing_tile};
 use crate::Target;
 use crate::planner::Planner;
-use crate::shader::{FoldGroup, Outputs, Point, Shader, State, loop_trips};
+use crate::shader::{Action, FoldGroup, Outputs, Point, Shader, State, loop_trips};
 
 pub(crate) struct MergePath<'a> {
     nest: &'a Nest,
@@ -36,24 +36,21 @@ impl<'a> MergePath<'a> {
     pub fn new(kernel: &Kernel, nest: &'a Nest, target: &Target) -> Option<Self> {
         let (positions, group) = (nest.segments?, FoldGroup::all(nest).pop()?);
         // Three dispatches cost more than the longest row that a small matrix can have.
-        if nest.inner_points() <= knob("K_SMALL", target.tuning().saturation / 16) {
+        if nest.inner_points() <= target.tuning().saturation / 16 {
             return None;
         }
         let (mut tile, last) = (vec![1; nest.extents.len()], nest.outer - 1);
         if last > 0 {
             tile[last] = dividing_tile(kernel, nest.extents[last], vector_len(kernel, nest, last).min(4));
         }
-        let (column_count, size) = (
-            nest.outer_points() / nest.extents[0] / tile[last],
-            knob("K_WG", target.workgroup_size().min(128)),
-        );
+        let (column_count, size) =
+            (nest.outer_points() / nest.extents[0] / tile[last], target.workgroup_size().min(128));
         let columns = column_count.next_power_of_two().min(32);
         let by_segment = nest.varying(0..1);
         let shares_terms =
             nest.extents.len() == 2 && group.words() == 1 && !by_segment[group.terms()[0].index()];
         // An odd number of steps keeps the walkers in different banks.
-        let walker_steps =
-            if shares_terms { knob("K_STEPS", 7) } else { knob("K_WSTEPS", (4 * columns).clamp(8, 32) - 1) };
+        let walker_steps = if shares_terms { 7 } else { (4 * columns).clamp(8, 32) - 1 };
         let method = Self {
             nest,
             group,
@@ -94,7 +91,7 @@ impl<'a> MergePath<'a> {
         shader.constant("BLOCK_STEPS", self.block_steps());
         shader.define("segment_count", self.nest.extents[0]);
         shader.define("block_count", self.blocks());
-        shader.expose_load("positions", self.positions, 1);
+        shader.expose("positions", self.positions, Action::Load(1));
     }
 
     /// The points of the skeleton's `segment` and `column`.
@@ -258,26 +255,26 @@ impl Method for MergePath<'_> {
         let carried = planner.scratch(ScalarType::I32, blocks * 2 * self.words() * self.column_count);
         planner.dispatch("segmented_partition", [(blocks + 1).div_ceil(size), size], |shader| {
             self.define_path(shader);
-            shader.expose_store("starts", starts, 1);
+            shader.expose("starts", starts, Action::Store(1));
             shader.expand(include_str!("segmented_partition.wgsl"), |_, _| ());
         })?;
         let define = |shader: &mut Shader| {
             self.define_path(shader);
             shader.define("column_count", self.column_count);
-            shader.expose_load("starts", starts, 1);
+            shader.expose("starts", starts, Action::Load(1));
         };
         planner.dispatch(
             "segmented_walk",
             [blocks * self.column_count.div_ceil(self.columns), size],
             |shader| {
                 define(shader);
-                shader.expose_store("carried", carried, 1);
+                shader.expose("carried", carried, Action::Store(1));
                 self.walk(shader);
             },
         )?;
         planner.dispatch("segmented_join", [(blocks * self.column_count).div_ceil(size), size], |shader| {
             define(shader);
-            shader.expose_load("carried", carried, 1);
+            shader.expose("carried", carried, Action::Load(1));
             self.join(shader);
         })
     }

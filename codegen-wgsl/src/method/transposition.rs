@@ -6,7 +6,7 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::{Kernel, Nest};
 
 use super::schedule::vector_len;
-use super::{Method, dividing_tile, knob};
+use super::{Method, dividing_tile};
 use crate::Target;
 use crate::planner::Planner;
 use crate::shader::{Outputs, Point, Shader, VECTOR_BYTES, from_words, loop_trips, to_words, word_count};
@@ -36,7 +36,7 @@ impl Transposition {
             let shared = order.iter().rev().zip(store_order.iter().rev()).take_while(|(a, b)| a == b).count();
             let turn = nest.outer.checked_sub(shared + 1)?;
             let run: usize = nest.extents[turn + 1..].iter().product();
-            (run * node.ty.size() < knob("K_SECTOR", SECTOR_BYTES) && steps[turn] != 0)
+            (run * node.ty.size() < SECTOR_BYTES && steps[turn] != 0)
                 .then(|| (id, order.clone(), order[turn]))
         })?;
         if loop_trips(&nest.body) > 0 {
@@ -44,7 +44,7 @@ impl Transposition {
         }
 
         let words = word_count(nest.body[load].ty);
-        let capacity = (target.workgroup_bytes / 8).min(knob("K_BOX", 2048)) / words;
+        let capacity = (target.workgroup_bytes / 8).min(2048) / words;
         let covering = |run: usize| {
             let mut lengths = vec![1; nest.outer];
             for order in [&store_order, &load_order] {
@@ -70,13 +70,7 @@ impl Transposition {
             strides[l] = stride | usize::from(l == turn);
             stride = strides[l] * lengths[l];
         }
-        Some(Self {
-            load,
-            load_order,
-            lengths,
-            strides,
-            workgroup_size: knob("K_WG", target.workgroup_size().min(128)),
-        })
+        Some(Self { load, load_order, lengths, strides, workgroup_size: target.workgroup_size().min(128) })
     }
 
     /// This invocation's points of the box at `corner`, each with its place in workgroup memory, when

@@ -7,7 +7,7 @@ use tensel_core::scalar::{Scalar, ScalarType};
 
 use super::point::{Linear, Term};
 use super::scalar::{from_bits, from_words, to_words};
-use super::{COMPONENTS, Point, Shader, VECTOR_BYTES, vector};
+use super::{Action, COMPONENTS, Point, Shader, VECTOR_BYTES, vector};
 
 /// One element that is to be stored.
 pub(super) struct Write {
@@ -77,13 +77,13 @@ impl Shader<'_> {
         if elements < per_word {
             let (at, units) = (self.bind("at", at), (per_word / elements) as i64);
             let load =
-                self.bindings.load(self.kernel, access.operand, 1, Some((reach.0 / units, reach.1 / units)));
+                self.accessor(access.operand, Action::Load(1), Some((reach.0 / units, reach.1 / units)));
             let word = self.bind("word", format!("{load}({at} / {units}u)"));
             let first_bit = format!("{at} % {units}u * {}u + {}u", elements * size * 8, within * size * 8);
             return Fetched { words: vec![word], first_bit };
         }
         let count = elements * size / 4;
-        let load = self.bindings.load(self.kernel, access.operand, count, Some(reach));
+        let load = self.accessor(access.operand, Action::Load(count), Some(reach));
         let loaded = self.bind("word", format!("{load}({at})"));
         let word =
             |word: usize| if count == 1 { loaded.clone() } else { format!("{loaded}.{}", COMPONENTS[word]) };
@@ -135,7 +135,7 @@ impl Shader<'_> {
             self.only_if(run[0].1[0].condition.as_deref(), |shader| {
                 for (unit, members) in run {
                     let values: Vec<&str> = members.iter().map(|write| write.value.as_str()).collect();
-                    let store = shader.bindings.store(shader.kernel, operand, words, Some(unit.range()));
+                    let store = shader.accessor(operand, Action::Store(words), Some(unit.range()));
                     let at = shader.sum(unit);
                     shader.line(format_args!("{store}({at}, {});", vector(&packed(ty, &values))));
                 }
@@ -148,7 +148,7 @@ impl Shader<'_> {
         let ty = self.kernel.operands[operand].ty;
         let (per_word, bits, (least, greatest)) =
             (4 / ty.size() as i64, ty.size() * 8, write.address.range());
-        let store = self.bindings.store_bits(self.kernel, operand, (least / per_word, greatest / per_word));
+        let store = self.accessor(operand, Action::StoreBits, Some((least / per_word, greatest / per_word)));
         self.only_if(write.condition.as_deref(), |shader| {
             let at = shader.sum(&write.address);
             let at = shader.bind("at", at);

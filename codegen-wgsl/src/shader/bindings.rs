@@ -5,16 +5,47 @@
 //! pages, or that operands too many to bind are copied into a shared arena.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::Range;
 
 use tensel_core::kernel::Kernel;
 use tensel_core::{Result, ensure};
 
-use super::{uniforms, vector, words_type};
+use super::{COMPONENTS, uniforms, vector, words_type};
 use crate::{BUFFER_PADDING, Target};
 
 /// The coarsest alignment that a device may ask of a binding's offset.
 const BINDING_ALIGNMENT: usize = 256;
+
+/// What an accessor function does. `at` numbers the operand's units of so many words.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Action {
+    /// `{name}_load{words}(at)`
+    Load(usize),
+    /// `{name}_store{words}(at, value)`
+    Store(usize),
+    /// `{name}_store_bits(at, mask, bits)` changes only the masked bits of a word, which takes atomics.
+    StoreBits,
+}
+
+impl Action {
+    fn words(self) -> usize {
+        match self {
+            Self::Load(words) | Self::Store(words) => words,
+            Self::StoreBits => 1,
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Load(words) => write!(f, "load{words}"),
+            Self::Store(words) => write!(f, "store{words}"),
+            Self::StoreBits => f.write_str("store_bits"),
+        }
+    }
+}
 
 /// What a shader does with one operand.
 #[derive(Default)]
@@ -23,11 +54,7 @@ struct Use {
     /// The padded size of the operand.
     size: usize,
     touched: Option<Range<usize>>,
-    /// The widths of its loads and of its stores, in words.
-    loads: BTreeSet<usize>,
-    stores: BTreeSet<usize>,
-    /// Whether it stores to parts of words, which takes atomics.
-    stores_bits: bool,
+    actions: BTreeSet<Action>,
 }
 
 /// Parts of operands that are bound as one array.
@@ -64,58 +91,26 @@ impl Bindings {
         self.uses.entry(operand).or_default().name = name.into();
     }
 
-    /// Notes an access to units of `words` words, with indices in `reach` if that is known.
-    fn touch(
+    /// The name of the accessor that does `action`, to units whose numbers lie in `reach` if that is known.
+    pub fn accessor(
         &mut self,
         kernel: &Kernel,
         operand: usize,
-        words: usize,
+        action: Action,
         reach: Option<(i64, i64)>,
-    ) -> &mut Use {
+    ) -> String {
         let (described, entry) = (kernel.operands[operand], self.uses.entry(operand).or_default());
         if entry.name.is_empty() {
             entry.name = format!("operand{operand}");
         }
         entry.size = (described.len * described.ty.size()).next_multiple_of(BUFFER_PADDING);
-        let byte = |unit: i64| (unit.max(0) as usize * words * 4).min(entry.size);
+        let byte = |unit: i64| (unit.max(0) as usize * action.words() * 4).min(entry.size);
         let bytes = reach.map_or(0..entry.size, |(least, greatest)| byte(least)..byte(greatest + 1));
         let old = entry.touched.clone().unwrap_or(bytes.clone());
         let start = old.start.min(bytes.start).min(entry.size - 1) / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
         entry.touched = Some(start..old.end.max(bytes.end).max(start + 1).next_multiple_of(BUFFER_PADDING));
-        entry
-    }
-
-    /// The name of a function `(at)` that loads unit `at`.
-    pub fn load(
-        &mut self,
-        kernel: &Kernel,
-        operand: usize,
-        words: usize,
-        reach: Option<(i64, i64)>,
-    ) -> String {
-        let entry = self.touch(kernel, operand, words, reach);
-        entry.loads.insert(words);
-        format!("{}_load{words}", entry.name)
-    }
-
-    /// The name of a function `(at, value)` that stores unit `at`.
-    pub fn store(
-        &mut self,
-        kernel: &Kernel,
-        operand: usize,
-        words: usize,
-        reach: Option<(i64, i64)>,
-    ) -> String {
-        let entry = self.touch(kernel, operand, words, reach);
-        entry.stores.insert(words);
-        format!("{}_store{words}", entry.name)
-    }
-
-    /// The name of a function `(at, mask, bits)` that changes only the masked bits of word `at`.
-    pub fn store_bits(&mut self, kernel: &Kernel, operand: usize, reach: (i64, i64)) -> String {
-        let entry = self.touch(kernel, operand, 1, Some(reach));
-        entry.stores_bits = true;
-        format!("{}_store_bits", entry.name)
+        entry.actions.insert(action);
+        format!("{}_{action}", entry.name)
     }
 
     /// The declarations of the bindings and their accessors, and what to bind.
@@ -158,7 +153,8 @@ impl Bindings {
     fn arenas(&self, target: &Target) -> Result<Vec<Arena>> {
         let alone = |(&operand, entry): (&usize, &Use), whole: bool| {
             let touched = entry.touched.clone().filter(|_| !whole || entry.size > target.binding_bytes);
-            let written = (entry.stores_bits || !entry.stores.is_empty()).then_some(operand);
+            let written =
+                entry.actions.iter().any(|action| !matches!(action, Action::Load(_))).then_some(operand);
             let members = vec![(operand, touched.unwrap_or(0..entry.size))];
             Arena { members, pages: Vec::new(), written: written.into_iter().collect() }
         };
@@ -210,9 +206,9 @@ struct Array {
 impl Array {
     fn new(number: usize, arena: &Arena, uses: &BTreeMap<usize, Use>) -> Self {
         let uses: Vec<&Use> = arena.members.iter().map(|(operand, _)| &uses[operand]).collect();
-        let atomic = uses.iter().any(|entry| entry.stores_bits);
-        let widths = uses.iter().flat_map(|entry| entry.loads.union(&entry.stores)).copied();
-        let words = widths.min().filter(|_| !atomic).unwrap_or(1);
+        let actions = || uses.iter().flat_map(|entry| &entry.actions);
+        let atomic = actions().any(|&action| action == Action::StoreBits);
+        let words = actions().map(|action| action.words()).min().unwrap_or(1);
         let name = if let [only] = uses[..] { only.name.clone() } else { format!("arena{number}") };
         let pages = match arena.pages.len() {
             1 => vec![name],
@@ -234,51 +230,53 @@ impl Array {
         format!("switch {at} / {}u {{\n{cases}        default: {{ {} }}\n    }}", self.page_len, case(last))
     }
 
+    /// The accessors of one operand, whose element `at` has this index in the array.
     fn accessors(&self, entry: &Use, at: &str) -> Vec<String> {
-        let (name, unit) = (&entry.name, self.words);
-        let widths =
-            |used: &BTreeSet<usize>| -> BTreeSet<usize> { used.iter().flat_map(|&w| [w, unit]).collect() };
-        let parts = |words: usize| {
-            (0..words / unit).map(move |part| (part, format!("at * {}u + {part}u", words / unit)))
+        let by_element = entry.actions.iter().map(|action| match action {
+            Action::Load(_) => Action::Load(self.words),
+            Action::Store(_) => Action::Store(self.words),
+            Action::StoreBits => Action::StoreBits,
+        });
+        let actions: BTreeSet<Action> = by_element.chain(entry.actions.iter().copied()).collect();
+        let function = |action: Action| {
+            let signature = match action {
+                Action::Load(words) => format!("(at: u32) -> {}", words_type(words)),
+                Action::Store(words) => format!("(at: u32, value: {})", words_type(words)),
+                Action::StoreBits => "(at: u32, mask: u32, bits: u32)".into(),
+            };
+            let body = match action.words() == self.words {
+                true => self.with_element(at, |element| self.on_element(action, element)),
+                false => self.in_pieces(&entry.name, action),
+            };
+            format!("fn {}_{action}{signature} {{\n    {body}\n}}", entry.name)
         };
-        let mut functions = Vec::new();
-        for words in widths(&entry.loads) {
-            let body = match (words == unit, self.atomic) {
-                (true, true) => self.with_element(at, |element| format!("return atomicLoad(&{element});")),
-                (true, false) => self.with_element(at, |element| format!("return {element};")),
-                (false, _) => {
-                    let loads: Vec<String> =
-                        parts(words).map(|(_, at)| format!("{name}_load{unit}({at})")).collect();
-                    format!("return vec{words}({});", loads.join(", "))
-                }
-            };
-            functions
-                .push(format!("fn {name}_load{words}(at: u32) -> {} {{\n    {body}\n}}", words_type(words)));
+        actions.into_iter().map(function).collect()
+    }
+
+    fn on_element(&self, action: Action, element: &str) -> String {
+        match (action, self.atomic) {
+            (Action::Load(_), false) => format!("return {element};"),
+            (Action::Load(_), true) => format!("return atomicLoad(&{element});"),
+            (Action::Store(_), false) => format!("{element} = value;"),
+            (Action::Store(_), true) => format!("atomicStore(&{element}, value);"),
+            (Action::StoreBits, _) => {
+                format!("atomicAnd(&{element}, ~mask); atomicOr(&{element}, bits & mask);")
+            }
         }
-        for words in widths(&entry.stores) {
-            let body = match (words == unit, self.atomic) {
-                (true, true) => self.with_element(at, |element| format!("atomicStore(&{element}, value);")),
-                (true, false) => self.with_element(at, |element| format!("{element} = value;")),
-                (false, _) => {
-                    let stores = parts(words).map(|(part, at)| {
-                        let piece: Vec<String> =
-                            (0..unit).map(|word| format!("value[{}]", part * unit + word)).collect();
-                        format!("{name}_store{unit}({at}, {});", vector(&piece))
-                    });
-                    stores.collect::<Vec<_>>().join("\n    ")
-                }
-            };
-            functions.push(format!(
-                "fn {name}_store{words}(at: u32, value: {}) {{\n    {body}\n}}",
-                words_type(words)
-            ));
+    }
+
+    /// Does an action that is wider than the array's elements.
+    fn in_pieces(&self, name: &str, action: Action) -> String {
+        let (unit, pieces) = (self.words, action.words() / self.words);
+        let places = (0..pieces).map(|piece| format!("at * {pieces}u + {piece}u"));
+        if let Action::Load(words) = action {
+            let loads: Vec<String> = places.map(|at| format!("{name}_load{unit}({at})")).collect();
+            return format!("return vec{words}({});", loads.join(", "));
         }
-        if entry.stores_bits {
-            let body = self.with_element(at, |word| {
-                format!("atomicAnd(&{word}, ~mask); atomicOr(&{word}, bits & mask);")
-            });
-            functions.push(format!("fn {name}_store_bits(at: u32, mask: u32, bits: u32) {{\n    {body}\n}}"));
-        }
-        functions
+        let words = COMPONENTS.map(|component| format!("value.{component}"));
+        let stores = places
+            .zip(words.chunks(unit))
+            .map(|(at, piece)| format!("{name}_store{unit}({at}, {});", vector(piece)));
+        stores.collect::<Vec<_>>().join("\n    ")
     }
 }

@@ -6,7 +6,7 @@ use tensel_core::scalar::{Scalar, ScalarType};
 
 use super::access::{Fill, Write};
 use super::scalar::{apply, from_bits, from_words, literal, word_count};
-use super::{Point, Shader};
+use super::{Action, Point, Shader};
 
 /// Some of a nest's stores and traps.
 pub(crate) struct Outputs<'a> {
@@ -105,7 +105,7 @@ impl Shader<'_> {
                 if ty.size() < 4 { from_bits(ty, &words[0], "0u") } else { from_words(ty, &words) }
             }
             &Source::Search(operand) => {
-                let load = self.bindings.load(self.kernel, operand, 1, None);
+                let load = self.accessor(operand, Action::Load(1), None);
                 self.declare(format!("\n{}", include_str!("search.wgsl").trim_end().replace("LOAD", &load)));
                 let len = self.number(self.kernel.operands[operand].len);
                 format!("search_{load}({}, u32({}), min(u32({}), {len}))", args[0], args[1], args[2])

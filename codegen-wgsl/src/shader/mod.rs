@@ -27,7 +27,7 @@ use tensel_core::kernel::Kernel;
 use tensel_core::{Result, ensure};
 
 use self::bindings::Bindings;
-pub(crate) use self::bindings::{Arena, Layout};
+pub(crate) use self::bindings::{Action, Arena, Layout};
 use self::uniforms::Uniforms;
 use crate::{Dispatch, Target, library};
 
@@ -198,16 +198,14 @@ impl<'a> Shader<'a> {
         }
     }
 
-    /// Gives a skeleton the function `{name}_load{words}(at)` over a whole operand.
-    pub fn expose_load(&mut self, name: &str, operand: usize, words: usize) {
+    /// Gives a skeleton an accessor to the whole of an operand, which it calls `name`.
+    pub fn expose(&mut self, name: &str, operand: usize, action: Action) {
         self.bindings.name(operand, name);
-        self.bindings.load(self.kernel, operand, words, None);
+        self.accessor(operand, action, None);
     }
 
-    /// Gives a skeleton the function `{name}_store{words}(at, value)` over a whole operand.
-    pub fn expose_store(&mut self, name: &str, operand: usize, words: usize) {
-        self.bindings.name(operand, name);
-        self.bindings.store(self.kernel, operand, words, None);
+    fn accessor(&mut self, operand: usize, action: Action, reach: Option<(i64, i64)>) -> String {
+        self.bindings.accessor(self.kernel, operand, action, reach)
     }
 
     /// The dispatch, with its bindings still to be taken from the layout.
