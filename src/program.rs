@@ -75,8 +75,8 @@ impl Program {
         Self { options, ..self }
     }
 
-    /// Verifies every function. Gives what is wrong, and what is valid MLIR but cannot be run: errors of
-    /// the kind [`ErrorKind::Unsupported`].
+    /// Verifies every function. Gives what is wrong, and what MLIR accepts but cannot be run: errors of
+    /// the kinds [`ErrorKind::Unsupported`] and [`ErrorKind::Undefined`].
     pub fn check(&self) -> Vec<Error> {
         let (text, mut problems) = (&self.module.text, Vec::new());
         for symbol in &self.module.symbols {

@@ -218,8 +218,21 @@ impl<S: Hash + Eq> Body<S> {
             (Op::Compare(Comparison::Equal), &[a, b]) if a == b && !self[a].ty.is_float() => {
                 Some(self.constant(true))
             }
+            (Op::Compare(comparison), &[a, b]) => self.compare_narrower(comparison, a, b),
             _ => None,
         }
+    }
+
+    /// Compares a widened `F32` with a constant that is one too, as `F32`s.
+    fn compare_narrower(&mut self, comparison: Comparison, a: NodeId, b: NodeId) -> Option<NodeId> {
+        let ((Op::Cast(Cast::Signed), &[narrow]), constant) = (self.as_apply(a)?, self.as_const(b)?) else {
+            return None;
+        };
+        let narrowed = Scalar::from_f64(ScalarType::F32, constant.as_f64());
+        let is_exact = (self[narrow].ty, constant.ty()) == (ScalarType::F32, ScalarType::F64)
+            && narrowed.as_f64() == constant.as_f64();
+        let narrowed = is_exact.then(|| self.constant(narrowed))?;
+        Some(self.apply(comparison, &[narrow, narrowed]))
     }
 
     /// Skips a widening that is followed by another conversion.

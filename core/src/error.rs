@@ -22,6 +22,8 @@ pub struct Span {
 pub enum ErrorKind {
     /// The program breaks a rule of MLIR or of one of its dialects.
     Invalid,
+    /// Some versions of MLIR accept the program, but its dialect's specification gives it no result.
+    Undefined,
     /// The program is valid, but uses something that tensel cannot run.
     Unsupported,
     /// The program or its data is larger than tensel or the device can hold.
@@ -76,6 +78,15 @@ impl Error {
     #[must_use]
     pub fn at(mut self, span: Span) -> Self {
         self.0.span.get_or_insert(span);
+        self
+    }
+
+    /// Turns a broken rule into one that some versions of MLIR do not check.
+    #[must_use]
+    pub(crate) fn unchecked_by_mlir(mut self) -> Self {
+        if self.0.kind == ErrorKind::Invalid {
+            self.0.kind = ErrorKind::Undefined;
+        }
         self
     }
 

@@ -6,8 +6,8 @@ use tensel_core::host::{Entries, HostValue};
 use tensel_core::mlir::Element;
 use tensel_core::{Result, bail, ensure};
 
-use super::io_error;
 use super::text::{Field, Lines, Table, without_byte_order_mark, words, write_entries};
+use super::{Triangles, io_error};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Symmetry {
@@ -86,7 +86,7 @@ fn one_of<T: Copy, const N: usize>(word: &str, choices: [(&str, T); N]) -> Resul
     }
 }
 
-pub(super) fn read(file: &[u8]) -> Result<HostValue> {
+pub(super) fn read(file: &[u8], triangles: Triangles) -> Result<HostValue> {
     let (Banner { rank, is_array, field, symmetry }, mut lines) = (banner(file)?, Lines::new(file));
     let mut shape = lines.sizes(rank + usize::from(!is_array))?;
     let declared = shape.split_off(rank).pop();
@@ -119,7 +119,7 @@ pub(super) fn read(file: &[u8]) -> Result<HostValue> {
             .flat_map(|column| (first_row(column)..shape[0]).map(move |row| (row as u32, column as u32)));
         table.coordinates = <[Vec<u32>; 2]>::from(places.unzip()).into();
     }
-    if symmetry != Symmetry::General {
+    if symmetry != Symmetry::General && triangles == Triangles::Both {
         add_mirror_images(&mut table, symmetry);
     }
     table.into_entries(shape).map(HostValue::Entries)

@@ -37,13 +37,23 @@ impl Format {
     }
 }
 
+/// What to make of a Matrix Market file that lists half of a symmetric matrix.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Triangles {
+    Both,
+    AsListed,
+}
+
 fn io_error(cause: io::Error) -> Error {
     error!(Io, "{cause}")
 }
 
 /// Reads a file as it is.
 pub fn read(path: impl AsRef<Path>) -> Result<HostValue> {
-    let path = path.as_ref();
+    read_with(path.as_ref(), Triangles::Both)
+}
+
+fn read_with(path: &Path, triangles: Triangles) -> Result<HostValue> {
     let read = || match Format::of(path)? {
         Format::Npy => {
             let file = File::open(path).map_err(io_error)?;
@@ -51,7 +61,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<HostValue> {
             npy::read(BufReader::new(file), len).map(HostValue::Dense)
         }
         Format::Npz => npz::read(File::open(path).map_err(io_error)?).map(HostValue::Entries),
-        Format::MatrixMarket => market::read(&std::fs::read(path).map_err(io_error)?),
+        Format::MatrixMarket => market::read(&std::fs::read(path).map_err(io_error)?, triangles),
         Format::Frostt => frostt::read(&std::fs::read(path).map_err(io_error)?).map(HostValue::Entries),
     };
     read().map_err(|error| error.within(path.display()))
@@ -63,8 +73,11 @@ pub fn read(path: impl AsRef<Path>) -> Result<HostValue> {
 /// integer that does not fit is refused. So do `float32` for `bf16`, and `int8` for `i4`. A matrix of one
 /// row or column fills a vector.
 pub fn read_as(path: impl AsRef<Path>, ty: &Type) -> Result<HostValue> {
-    let (path, expected) = (path.as_ref(), passed_as(ty)?);
-    let mut value = read(path)?;
+    read_for(path.as_ref(), ty, Triangles::Both)
+}
+
+pub(crate) fn read_for(path: &Path, ty: &Type, triangles: Triangles) -> Result<HostValue> {
+    let (expected, mut value) = (passed_as(ty)?, read_with(path, triangles)?);
     let format = Format::of(path)?;
     if format != Format::Npy {
         value = value.with_extents_of(&expected)?;

@@ -10,7 +10,7 @@ use crate::body::{Body, NodeId};
 use crate::ir::{Action, Loop, Message, Operation, Poly, Source, Store, Target, TensorId};
 use crate::kernel::{Fold, Step, Trap};
 use crate::mlir::{Blob, Element};
-use crate::scalar::{BinaryOp, ScalarType};
+use crate::scalar::{BinaryOp, Op, ScalarType};
 use crate::{Result, bail, ensure};
 
 /// The longest tensor whose elements the host keeps track of, as shapes and zero points need.
@@ -66,6 +66,7 @@ impl<'g> Lowerer<'g> {
 
     /// Fails if the program gets here and `condition` does not hold.
     pub fn assert(&mut self, condition: Num<'g>, message: impl FnOnce() -> String) {
+        let condition = condition.simplest();
         let failed = self.predicate.map_or(!condition, |predicate| predicate & !condition);
         if failed.is_surely(false) {
             return;
@@ -76,6 +77,7 @@ impl<'g> Lowerer<'g> {
             self.function.failures.push((self.origin, message.render(|_| None)));
         } else {
             self.push(Action::Check { condition: condition.id, message });
+            self.graph.assume(condition);
         }
     }
 
@@ -328,8 +330,16 @@ impl<'g> Lowerer<'g> {
         Ok(())
     }
 
+    /// `i` for `n == 1 ? 0 : i` where `i` runs up to `n`, as exporters write an axis that may broadcast.
+    fn unstretched(&self, index: Num<'g>) -> Option<Num<'g>> {
+        let (Op::Select, args) = index.as_apply()? else { return None };
+        let extent = self.graph.of_poly(&self.nest.loops.get(args[2].poly()?.as_loop()?)?.extent);
+        (args[1].known() == Some(0) && args[0].id == extent.eq(1).id).then_some(args[2])
+    }
+
     /// Element `at`, checked to exist: a load in a nest's body, and a read on the host.
     pub fn extract(&mut self, array: &Array<'g>, at: &[Num<'g>]) -> Result<Parts<'g>> {
+        let at = &at.iter().map(|&index| self.unstretched(index).unwrap_or(index)).collect::<Vec<_>>();
         self.assert_contains(array, at)?;
         Ok(match self.predicate {
             Some(_) => array.known_element(at).unwrap_or_else(|| array.load_checked(at)),
@@ -373,7 +383,7 @@ impl<'g> Lowerer<'g> {
         };
         let flat = if array.rank() == 1 { array.clone() } else { array.reshaped(vec![array.len()]) };
         Ok((0..len)
-            .map(|place| self.read(&flat, &[self.graph.index(place)])[0].to(ScalarType::I64))
+            .map(|place| self.read(&flat, &[self.graph.index(place)])[0].to(ScalarType::I64).simplest())
             .collect())
     }
 

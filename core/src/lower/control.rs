@@ -149,7 +149,7 @@ impl<'g> Lowerer<'g> {
     /// Runs `build`, and gives the operations that it adds as a block of their own.
     fn block<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Vec<ir::Operation>, T)> {
         let outer = std::mem::take(&mut self.operations);
-        let result = build(self);
+        let result = self.graph.scoped(|| build(self));
         Ok((std::mem::replace(&mut self.operations, outer), result?))
     }
 

@@ -7,6 +7,7 @@
 mod array;
 mod build;
 mod control;
+mod knowledge;
 mod linalg;
 mod memref;
 mod num;
@@ -24,7 +25,7 @@ use self::num::{Graph, Num};
 use self::value::Value;
 use crate::ir::{self, Origin};
 use crate::mlir::ops::{Arith, Cf};
-use crate::mlir::{Module, OpKind, Operation, Region, Type, ValueId};
+use crate::mlir::{BEFORE_TOSA_1, Module, OpKind, Operation, Region, Type, ValueId};
 use crate::{Result, bail, ensure};
 
 /// How deep calls and regions may nest once calls are inlined.
@@ -43,6 +44,8 @@ struct Lowerer<'g> {
     doubts: FxHashMap<ValueId, Vec<shape::Doubt<'g>>>,
     /// The memory of each `memref.global`.
     globals: FxHashMap<&'g str, array::Array<'g>>,
+    /// The entries of each dense constant that was written as `sparse<...>`, whose zeros a conversion keeps.
+    listed_constants: FxHashMap<ir::TensorId, (array::Array<'g>, sparse::Table<'g>)>,
     /// The block being built.
     operations: Vec<ir::Operation>,
     /// The nest being built, whose nodes are still the graph's.
@@ -71,6 +74,7 @@ pub fn lower(module: &Module, function: &Operation, arguments: &[Type]) -> Resul
         values: FxHashMap::default(),
         doubts: FxHashMap::default(),
         globals: FxHashMap::default(),
+        listed_constants: FxHashMap::default(),
         operations: Vec::new(),
         nest: ir::Nest::default(),
         predicate: None,
@@ -124,6 +128,7 @@ impl<'g> Lowerer<'g> {
             let is_last = place + 1 == region.operations.len();
             yields = self.operation(op, is_last).map_err(|error| match error.span() {
                 Some(_) => error,
+                None if op.has(BEFORE_TOSA_1) => error.unchecked_by_mlir().within(op.kind).at(op.span),
                 None => error.within(op.kind).at(op.span),
             })?;
         }

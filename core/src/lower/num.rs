@@ -6,6 +6,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::knowledge::Knowledge;
 use crate::body::{Args, Body, Expr, NodeId};
 use crate::ir::{Message, Poly, Source};
 use crate::scalar::{BinaryOp, Cast, Comparison, Op, Scalar, ScalarType, UnaryOp};
@@ -18,6 +19,7 @@ const MAX_POLY_COMPLEXITY: usize = 48;
 pub(super) struct Graph {
     body: RefCell<Body<Source>>,
     facts: RefCell<Vec<Facts>>,
+    pub knowledge: RefCell<Knowledge>,
     /// For a variable that is the only element of a tensor, the load that a nest can use in its place.
     resident: RefCell<FxHashMap<NodeId, Source>>,
 }
@@ -53,7 +55,7 @@ impl Graph {
 
     fn add(&self, node: impl FnOnce(&mut Body<Source>) -> NodeId) -> Num<'_> {
         let id = node(&mut self.body.borrow_mut());
-        Num { graph: self, id }
+        Num { graph: self, id }.simplest()
     }
 
     pub fn constant(&self, value: impl Into<Scalar>) -> Num<'_> {
@@ -376,10 +378,8 @@ impl<'g> Num<'g> {
 
     /// The quotient, if `divisor` can be seen to go evenly into this extent.
     pub fn exact_div(self, divisor: Self) -> Option<Self> {
-        Some(
-            self.graph
-                .of_poly(&self.poly()?.exactly_divided(&divisor.poly().filter(|_| !divisor.varies())?)?),
-        )
+        (self.is_size() && divisor.is_size()).then_some(())?;
+        Some(self.graph.of_poly(&self.poly()?.exactly_divided(&divisor.poly()?)?))
     }
 }
 

@@ -100,10 +100,18 @@ fn conform_element(element: Element, declared: &Shaped, role: &str) -> Result<()
 
 impl<'g> Lowerer<'g> {
     pub fn value(&self, id: ValueId) -> Result<Value<'g>> {
-        self.values
+        let mut value = self
+            .values
             .get(&id)
             .cloned()
-            .ok_or_else(|| error!(Invalid, "an operand is defined outside this function"))
+            .ok_or_else(|| error!(Invalid, "an operand is defined outside this function"))?;
+        let numbers: &mut [Num] = match &mut value {
+            Value::Number(parts) => parts,
+            Value::Array(Array { shape, .. }) | Value::Shape(shape) => shape,
+            Value::Sparse(_) | Value::WithShape(..) => &mut [],
+        };
+        numbers.iter_mut().for_each(|number| *number = number.simplest());
+        Ok(value)
     }
 
     pub fn values(&self, ids: &[ValueId]) -> Results<'g> {
@@ -318,7 +326,8 @@ impl<'g> Lowerer<'g> {
                 bail!(Unsupported, "the length of a !shape.shape argument is known only from an input")
             }
             (Type::Tensor(shaped) | Type::Vector(shaped) | Type::MemRef(shaped), _) => {
-                let extent = |extent: &Option<i64>| extent.map_or_else(|| indices(1)[0], |n| graph.index(n));
+                let extent =
+                    |extent: &Option<i64>| extent.map_or_else(|| graph.extent_variable(), |n| graph.index(n));
                 let shape: Vec<Num> = shaped.extents()?.iter().map(extent).collect();
                 if let Some(encoding) = &shaped.encoding {
                     return Ok(self.fresh_sparse(shaped.element, encoding, shape, like.is_some())?.into());

@@ -27,6 +27,9 @@ use crate::{Error, Result, Span, bail, error};
 /// What MLIR stores in a list of static sizes where the size is an operand.
 pub const DYNAMIC: i64 = i64::MIN;
 
+/// The attribute that marks a TOSA op written as before 1.0, when MLIR did not verify sizes.
+pub const BEFORE_TOSA_1: &str = "tensel.before_tosa_1";
+
 /// A program's text, and the name that errors give it.
 #[derive(Debug)]
 pub struct Text {

@@ -111,19 +111,41 @@ pub(super) fn inline(
             guarded.unwrap_or(map[value])
         }
         Source::Folded(fold) => body.source(ty, Source::Folded(fold + earlier), args),
-        Source::Accumulator(fold) => body.source(ty, Source::Accumulator(fold + earlier), args),
+
         _ => body.source(ty, source.clone(), args),
     });
     let map = imported.filter(|_| fills_agree)?;
     let mut brought =
         Nest { folds: producer.folds.clone(), traps: producer.traps.clone(), ..Nest::default() };
     brought.renumber(&|node| map[node]);
-    let stages = brought.folds.last().map_or(0, |fold| fold.stage + 1);
-    consumer.folds.iter_mut().for_each(|fold| fold.stage += stages);
     consumer.folds.splice(0..0, brought.folds);
     consumer.traps.append(&mut brought.traps);
     consumer.drop_idle_guards();
+    if consumer.folds.len() > earlier && earlier > 0 {
+        restage(consumer);
+    }
     Some(())
+}
+
+/// Puts each fold in the earliest stage that has all the results it uses. Those come before it.
+fn restage(nest: &mut Nest) {
+    for k in 0..nest.folds.len() {
+        let used =
+            nest.body.needed_by([nest.folds[k].init, nest.folds[k].term]).into_iter().filter_map(|node| {
+                match nest.body.as_source(node)? {
+                    Source::Folded(fold) => Some(nest.folds[*fold].stage + 1),
+                    _ => None,
+                }
+            });
+        nest.folds[k].stage = used.max().unwrap_or(0);
+    }
+    let mut order: Vec<usize> = (0..nest.folds.len()).collect();
+    order.sort_by_key(|&k| nest.folds[k].stage);
+    nest.folds = order.iter().map(|&k| nest.folds[k]).collect();
+    nest.map_sources(|source| match source {
+        Source::Folded(fold) => Source::Folded(order.iter().position(|old| old == fold).unwrap_or(*fold)),
+        _ => source.clone(),
+    });
 }
 
 /// `value` under the guards of the access that it replaces, whose arguments are `args`.

@@ -103,29 +103,53 @@ fn preferred_layout(nest: &Nest, store: &Store, constant: &[bool]) -> Option<Lay
     let inputs: Vec<&Access> =
         term.iter().filter_map(|&node| nest.body.as_source(node).and_then(Source::access)).collect();
     let is_product = !nest.folds.is_empty() && inputs.len() == 2;
-    let is_main = |input: &&&Access| {
-        !constant[input.tensor.index()] && (is_product || loops.iter().all(|&l| rank_in(input, l).is_some()))
-    };
-    let main = inputs.iter().find(is_main).filter(|_| nest.segments.is_none())?;
+    let varying =
+        inputs.iter().rev().filter(|input| !constant[input.tensor.index()] && nest.segments.is_none());
+    let main = varying.max_by_key(|input| {
+        if is_product { 0 } else { loops.iter().filter(|&&l| rank_in(input, l).is_some()).count() }
+    })?;
 
-    let mut order: Vec<usize> = (0..axes.len()).collect();
-    order.sort_by_key(|&d| rank_in(main, loops[d]).map_or((usize::MAX, Reverse(0)), |rank| rank));
-    (!order.is_sorted())
-        .then(|| Layout { shape: axes.iter().map(|axis| axis.extent.clone()).collect(), order })
+    // An axis that the input lacks is a product's channels, or a broadcast that stays after its neighbour.
+    let ranks = loops.iter().scan(None, |previous, &l| {
+        *previous = rank_in(main, l).or(if is_product { Some((usize::MAX, Reverse(0))) } else { *previous });
+        Some(*previous)
+    });
+    let (ranks, mut order): (Vec<_>, Vec<usize>) = (ranks.collect(), (0..axes.len()).collect());
+    order.sort_by_key(|&d| ranks[d]);
+
+    // Axes that stay together count as one, which lets other nests split them their own way.
+    let runs: Vec<&[usize]> = order.chunk_by(|a, b| a + 1 == *b).collect();
+    let mut written = runs.clone();
+    written.sort_unstable();
+    let shape = written.iter().map(|run| Poly::product(run.iter().map(|&d| &axes[d].extent))).collect();
+    (runs.len() > 1).then(|| Layout {
+        shape,
+        order: runs.iter().map(|run| written.partition_point(|other| other < run)).collect(),
+    })
 }
 
 impl Layout {
     fn applied(&self, access: &Access, loops: &[Loop]) -> Option<Access> {
-        let mut axes = access.axes.clone();
-        if !axes.iter().map(|axis| &axis.extent).eq(&self.shape) {
+        let groups = self.grouped(&access.axes).or_else(|| {
             let Reindexed::Indices(indices) = reindex(access, &self.shape, loops)? else { return None };
-            axes = self
-                .shape
-                .iter()
-                .zip(indices)
-                .map(|(extent, index)| Axis { extent: extent.clone(), index: Index::Affine(index) })
-                .collect();
-        }
-        Some(Access { axes: self.order.iter().map(|&d| axes[d].clone()).collect(), ..access.clone() })
+            Some(
+                self.shape
+                    .iter()
+                    .zip(indices)
+                    .map(|(extent, index)| vec![Axis { extent: extent.clone(), index: Index::Affine(index) }])
+                    .collect(),
+            )
+        })?;
+        Some(Access { axes: self.order.iter().flat_map(|&d| groups[d].clone()).collect(), ..access.clone() })
+    }
+
+    /// The axes that make up each extent of the shape, if none straddles two.
+    fn grouped(&self, mut axes: &[Axis]) -> Option<Vec<Vec<Axis>>> {
+        let group = |extent: &Poly| {
+            let count = (1..=axes.len())
+                .find(|&count| Poly::product(axes[..count].iter().map(|axis| &axis.extent)) == *extent)?;
+            axes.split_off(..count).map(Vec::from)
+        };
+        self.shape.iter().map(group).collect::<Option<_>>().filter(|_| axes.is_empty())
     }
 }

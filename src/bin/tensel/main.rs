@@ -177,10 +177,12 @@ fn run(call: &Call, outputs: &[PathBuf], verbose: bool) -> Result<()> {
     tensel::files::write_all(outputs.iter().map(PathBuf::as_path).zip(&results))
 }
 
-/// What is valid but cannot be run gets a warning, and does not fail the check.
+/// What MLIR accepts but cannot be run gets a warning, and does not fail the check.
 fn check(program: &Program) -> Result<()> {
-    let (warnings, mut errors): (Vec<Error>, Vec<Error>) =
-        program.check().into_iter().partition(|problem| problem.kind() == ErrorKind::Unsupported);
+    let (warnings, mut errors): (Vec<Error>, Vec<Error>) = program
+        .check()
+        .into_iter()
+        .partition(|problem| matches!(problem.kind(), ErrorKind::Unsupported | ErrorKind::Undefined));
     warnings.iter().for_each(|warning| report("warning", warning));
     let last = errors.pop();
     errors.iter().for_each(|error| report("error", error));

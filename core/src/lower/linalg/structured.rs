@@ -148,16 +148,40 @@ impl<'g> Lowerer<'g> {
         }
     }
 
-    /// Runs the body at `point`, where `reached` holds, and checks what it yields.
-    pub(in crate::lower) fn run_body(
+    /// Runs the body at `point`. In a reduction, the `args` after the `inputs` become running values.
+    pub(in crate::lower) fn run_step(
+        &mut self,
+        structured: &Structured<'_, 'g>,
+        point: &[Num<'g>],
+        args: &mut [Parts<'g>],
+        inputs: usize,
+        is_reduction: bool,
+    ) -> Result<(Reduction<'g>, Vec<Parts<'g>>)> {
+        self.destination_presence.clear();
+        let is_sparse = self.module.type_of(structured.op.operands[inputs]).shaped()?.encoding.is_some();
+        let had_entry = if is_sparse { self.presence(&args[inputs]) } else { self.graph.constant(true) };
+        let mut reduction = Reduction::new(&mut args[inputs..], is_reduction);
+        self.destination_presence = args[inputs].iter().map(|&part| (part, had_entry)).collect();
+        let yields = self.run_body(structured, point, args)?;
+        // As in MLIR, a custom reduction to one number does not start from its destination.
+        if let Some(identity) = self.reduction_identity.take() {
+            reduction.start_from(
+                had_entry & self.graph.constant(!structured.maps[inputs].results.is_empty()),
+                &identity,
+            );
+        }
+        Ok((reduction, yields))
+    }
+
+    /// What the body yields, checked against the destinations' types.
+    fn run_body(
         &mut self,
         structured: &Structured<'_, 'g>,
         point: &[Num<'g>],
         args: &[Parts<'g>],
-        reached: Num<'g>,
     ) -> Result<Vec<Parts<'g>>> {
         let outside = std::mem::replace(&mut self.point, point.into());
-        let yields = self.in_body(reached, |this| (structured.body)(this, args))?;
+        let yields = self.in_body(self.graph.constant(true), |this| (structured.body)(this, args))?;
         self.point = outside;
         let destinations = structured.op.group(1);
         ensure!(
@@ -181,7 +205,7 @@ impl<'g> Lowerer<'g> {
         space: &Space<'g>,
         wanted: &[usize],
     ) -> Result<Vec<Array<'g>>> {
-        let (input_maps, output_maps) = structured.maps.split_at(space.inputs);
+        let output_maps = &structured.maps[space.inputs..];
         let is_outer = |map: &AffineMap| (0..space.extents.len()).map(|l| map.uses(l)).collect::<Vec<_>>();
         let outer = is_outer(&output_maps[wanted[0]]);
         let add_loop = |(&extent, &outer): (&Num<'g>, &bool)| {
@@ -194,8 +218,8 @@ impl<'g> Lowerer<'g> {
         for (operand, map) in space.operands.iter().zip(&structured.maps) {
             args.push(self.operand_element(operand, map, &point)?);
         }
-        let mut reduction = Reduction::new(&mut args[input_maps.len()..], is_reduction);
-        let yields = self.run_body(structured, &point, &args, self.graph.constant(true))?;
+        let (mut reduction, yields) =
+            self.run_step(structured, &point, &mut args, space.inputs, is_reduction)?;
         let results = reduction.finish(self, &yields, wanted);
         let is_aligned = |output: &usize| is_outer(&output_maps[*output]) == outer;
         ensure!(
@@ -262,7 +286,7 @@ pub(in crate::lower) struct Reduction<'g> {
 
 impl<'g> Reduction<'g> {
     /// If `is_reduction`, replaces each of `destinations`' elements by a running value.
-    pub fn new(destinations: &mut [Parts<'g>], is_reduction: bool) -> Self {
+    fn new(destinations: &mut [Parts<'g>], is_reduction: bool) -> Self {
         let mut parts = Vec::new();
         for (output, element) in destinations.iter_mut().enumerate().filter(|_| is_reduction) {
             for part in element {
@@ -274,7 +298,7 @@ impl<'g> Reduction<'g> {
     }
 
     /// Makes the running values start from `identity`, unless the destination `had_entry`.
-    pub fn start_from(&mut self, had_entry: Num<'g>, identity: &[Num<'g>]) {
+    fn start_from(&mut self, had_entry: Num<'g>, identity: &[Num<'g>]) {
         for ((_, init, _), &identity) in
             self.parts.iter_mut().zip(identity).filter(|(part, identity)| part.1.ty() == identity.ty())
         {

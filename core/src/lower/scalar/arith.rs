@@ -11,6 +11,7 @@ pub(super) fn apply<'g>(kind: Arith, app: &Application<'_, 'g>) -> Result<Vec<Pa
     use Class::{Float, Integer};
     let result = match kind {
         Arith::NegF => -app.reals::<1>(Float)?[0],
+        Arith::DivSI => app.reals(Integer).map(|[a, b]| a.exact_div(b).unwrap_or_else(|| a / b))?,
         Arith::FloorDivSI => app.reals(Integer).map(|[a, b]| a.floor_div(b))?,
         Arith::CeilDivSI => app.reals(Integer).map(|[a, b]| a.ceil_div(b))?,
         Arith::CeilDivUI => app.reals(Integer).map(|[a, b]| {
@@ -58,7 +59,7 @@ fn binary(kind: Arith) -> Option<(Class, BinaryOp)> {
         Arith::AddI => (Integer, Add),
         Arith::SubI => (Integer, Sub),
         Arith::MulI => (Integer, Mul),
-        Arith::DivSI => (Integer, Div),
+
         Arith::DivUI => (Integer, DivUnsigned),
         Arith::RemSI => (Integer, Rem),
         Arith::RemUI => (Integer, RemUnsigned),

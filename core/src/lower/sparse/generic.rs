@@ -183,18 +183,14 @@ impl<'g> Lowerer<'g> {
         point: &[Num<'g>],
         mut args: Vec<Parts<'g>>,
     ) -> Result<(Reduction<'g>, Parts<'g>, Num<'g>)> {
-        let had_entry = self.presence(&args[problem.target]);
-        let mut reduction = Reduction::new(&mut args[problem.target..], problem.is_reduction());
-        let running = &args[problem.target];
-        self.destination_presence = running.iter().map(|&part| (part, had_entry)).collect();
-        let next = self.run_body(problem.structured, point, &args, self.graph.constant(true))?.remove(0);
-        let acts = if problem.is_reduction() { self.takes_in(&next, running) } else { self.presence(&next) };
-        if let Some(identity) =
-            self.reduction_identity.take().filter(|_| problem.sparse(problem.target).is_some())
-        {
-            reduction.start_from(had_entry, &identity);
-        }
-        self.destination_presence.clear();
+        let (reduction, mut yields) =
+            self.run_step(problem.structured, point, &mut args, problem.target, problem.is_reduction())?;
+        let next = yields.remove(0);
+        let acts = if problem.is_reduction() {
+            self.takes_in(&next, &args[problem.target])
+        } else {
+            self.presence(&next)
+        };
         Ok((reduction, next, acts))
     }
 
@@ -228,6 +224,7 @@ impl<'g> Lowerer<'g> {
                 },
             );
         }
+        self.destination_presence.clear();
         let had_entry = self.presence(&args[target]);
         let (mut reduction, next, acts) = self.step(problem, &point, args)?;
         let value = reduction.finish(self, &[next], &[0]).remove(0);

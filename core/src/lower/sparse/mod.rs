@@ -14,6 +14,7 @@ mod table;
 
 use self::external::{Field, fields};
 pub(super) use self::storage::Sparse;
+pub(super) use self::table::Table;
 use super::Lowerer;
 use super::num::Num;
 use super::output::Brackets;

@@ -94,7 +94,7 @@ impl<'g> Analysis<'_, 'g> {
 
 impl<'g> Lowerer<'g> {
     /// Whether `element` is there, and not an implicit zero.
-    pub(super) fn presence(&self, element: &[Num<'g>]) -> Num<'g> {
+    pub(in crate::lower) fn presence(&self, element: &[Num<'g>]) -> Num<'g> {
         let mut analysis = Analysis { known: FxHashMap::default(), destination: &self.destination_presence };
         let is_absent = |&part: &Num<'g>| {
             analysis

@@ -2,9 +2,10 @@
 
 use super::row_major_levels;
 use super::storage::Sparse;
-use super::table::Table;
+use super::table::{Table, is_nonzero};
 use crate::lower::Lowerer;
-use crate::lower::array::Slice;
+use crate::lower::array::Array;
+use crate::lower::build::require;
 use crate::lower::num::Num;
 use crate::lower::tensor::axis;
 use crate::lower::value::Value;
@@ -56,7 +57,16 @@ impl<'g> Lowerer<'g> {
                     .map(Value::Sparse);
             }
             (Value::Sparse(sparse), _) => (sparse.shape.clone(), sparse.encoding.levels.clone()),
-            (Value::Array(array), Some(_)) => (array.shape.clone(), row_major_levels(array.rank())),
+            (Value::Array(array), Some(encoding)) => {
+                let is_same_shape = |(listed, _): &&(Array, _)| {
+                    listed.shape.iter().map(|n| n.id).eq(array.shape.iter().map(|n| n.id))
+                };
+                if let Some((_, entries)) = self.listed_constants.get(&array.planes[0]).filter(is_same_shape)
+                {
+                    return self.summed(&entries.clone(), encoding, &array.shape).map(Value::Sparse);
+                }
+                (array.shape.clone(), row_major_levels(array.rank()))
+            }
             _ => return Ok(value),
         };
         let entries = self.any_entries(&value)?;
@@ -89,7 +99,11 @@ impl<'g> Lowerer<'g> {
         let entries = Table { rows: rows[0], columns };
         match &ty.encoding {
             Some(encoding) => self.summed(&entries, encoding, shape).map(Value::Sparse),
-            None => self.dense_of(&entries, shape).map(Value::Array),
+            None => {
+                let array = self.dense_of(&entries, shape)?;
+                self.listed_constants.insert(array.planes[0], (array.clone(), entries));
+                Ok(array.into())
+            }
         }
     }
 
@@ -133,7 +147,12 @@ impl<'g> Lowerer<'g> {
             Tensor::ExtractSlice if declared.extents()?.len() == rank => {
                 let slice = self.slice(op, 1)?;
                 self.require_slice(&sparse.shape, &slice)?;
-                require_forward(self, &slice)?;
+                let steps = &slice.steps;
+                require!(
+                    self,
+                    self.graph.all(steps.iter().map(|step| step.gt(0))),
+                    "the strides {steps:?} of a sparse slice must be positive"
+                );
                 let from_start = |d: usize, coordinate: Num<'g>| {
                     (coordinate - slice.offsets[d].to(I32), slice.steps[d].to(I32))
                 };
@@ -193,6 +212,8 @@ impl<'g> Lowerer<'g> {
         let mut tables = Vec::new();
         for (part, start) in parts.iter().zip(starts) {
             let entries = self.any_entries(part)?;
+            // As in MLIR, stored zeros do not survive a concatenation.
+            let entries = self.filtered(&entries, |row| is_nonzero(&entries[shape.len()].get(&[row])))?;
             tables.push(self.moved(&entries, |d, coordinate| {
                 if d == axis { coordinate + start.to(I32) } else { coordinate }
             })?);
@@ -200,11 +221,4 @@ impl<'g> Lowerer<'g> {
         let entries = self.stacked(&tables)?;
         self.tensor_of(&entries, &[], declared, &shape)
     }
-}
-
-fn require_forward<'g>(lowerer: &mut Lowerer<'g>, slice: &Slice<'g>) -> Result<()> {
-    let steps = &slice.steps;
-    lowerer.require(lowerer.graph.all(steps.iter().map(|step| step.gt(0))), || {
-        format!("the strides {steps:?} of a sparse slice must be positive")
-    })
 }

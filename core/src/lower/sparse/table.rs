@@ -12,7 +12,7 @@ use crate::scalar::ScalarType::{I32, I64};
 
 /// Vectors of one length. A column may be missing.
 #[derive(Clone)]
-pub(super) struct Table<'g> {
+pub(in crate::lower) struct Table<'g> {
     pub rows: Num<'g>,
     pub columns: Vec<Option<Array<'g>>>,
 }

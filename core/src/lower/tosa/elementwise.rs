@@ -98,7 +98,7 @@ impl<'g> Lowerer<'g> {
         let shapes: Vec<_> = arrays.iter().map(|array| array.shape.clone()).collect();
         ensure!(
             shapes.iter().all(|shape| shape.len() == shapes[0].len()),
-            Invalid,
+            Undefined,
             "its operands must have one rank"
         );
         let (shape, possible) = self.broadcast(&shapes);

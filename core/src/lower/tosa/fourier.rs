@@ -4,13 +4,13 @@ use std::f64::consts::FRAC_PI_2;
 
 use crate::lower::Lowerer;
 use crate::lower::array::Array;
-use crate::lower::build::require;
+
 use crate::lower::num::Num;
 use crate::lower::value::Results;
 use crate::mlir::Operation;
 use crate::mlir::ops::Tosa;
 use crate::scalar::{BinaryOp, ScalarType, UnaryOp};
-use crate::{Result, ensure};
+use crate::{Error, Result, ensure};
 
 /// `sin(2π * turn / size)` for a power of two, exact at the quarter turns.
 fn sine<'g>(turn: Num<'g>, size: Num<'g>, ty: ScalarType) -> Num<'g> {
@@ -27,11 +27,8 @@ impl<'g> Lowerer<'g> {
         let (real, [_, height, width]) = self.ranked(op, 0)?;
         ensure!(real.element.is_float(), Invalid, "needs floats, not {}", real.element);
         let is_power = |size: Num<'g>| size.gt(0) & (size & (size - 1)).eq(0);
-        require!(
-            self,
-            is_power(height) & is_power(width),
-            "the height {height} and the width {width} must be powers of two"
-        );
+        let rule = || format!("the height {height} and the width {width} must be powers of two");
+        self.require(is_power(height) & is_power(width), rule).map_err(Error::unchecked_by_mlir)?;
         let mut parts = vec![real.clone()];
         if kind == Tosa::Fft2d {
             parts.push(self.array(op, 1)?);

@@ -2,12 +2,12 @@
 
 use crate::lower::Lowerer;
 use crate::lower::array::{Array, Slice};
-use crate::lower::build::require;
+use crate::lower::build::{Output, require};
 use crate::lower::num::Num;
 use crate::lower::tensor::{axis, permutation};
 use crate::mlir::Operation;
 use crate::mlir::ops::Tosa;
-use crate::{Result, ensure};
+use crate::{Result, bail, ensure};
 
 impl<'g> Lowerer<'g> {
     pub(super) fn rearrange(&mut self, kind: Tosa, op: &Operation) -> Result<Array<'g>> {
@@ -41,32 +41,36 @@ impl<'g> Lowerer<'g> {
                     (0..rank).map(|d| size[d].eq(-1).select(input.shape[d] - start[d], size[d])).collect();
                 self.extract_slice(&input, &Slice::contiguous(start, &size))
             }
-            _ => {
-                let mut multiples = self.shape_operand(op, 1, rank)?;
-                // A multiple of -1 is one that only the result's type can give.
-                let declared = self.result_type(op, 0)?.shaped()?.shape.iter().flatten();
-                for ((multiple, &extent), declared) in multiples.iter_mut().zip(&input.shape).zip(declared) {
-                    if multiple.known() == Some(-1) {
-                        *multiple =
-                            declared.map_or(extent.like(1), |declared| extent.like(declared) / extent);
-                    }
-                }
-                require!(
-                    self,
-                    self.graph.all(multiples.iter().map(|multiple| multiple.ge(0))),
-                    "the multiples {multiples:?} are negative"
-                );
-                let split: Vec<Num> = multiples
-                    .iter()
-                    .zip(&input.shape)
-                    .flat_map(|(&multiple, &extent)| [multiple, extent])
-                    .collect();
-                let tiled = self.generate(input.element, &split, |at| {
-                    input.get(&at.iter().copied().skip(1).step_by(2).collect::<Vec<_>>())
-                })?;
-                Ok(tiled.reshaped(split.chunks(2).map(|pair| pair[0] * pair[1]).collect()))
-            }
+            _ => self.tile(op, &input),
         }
+    }
+
+    fn tile(&mut self, op: &Operation, input: &Array<'g>) -> Result<Array<'g>> {
+        let (mut multiples, declared) =
+            (self.shape_operand(op, 1, input.rank())?, self.result_type(op, 0)?.shaped()?);
+        // A multiple of -1 is one that only the result's type can give.
+        for (d, (multiple, &extent)) in multiples
+            .iter_mut()
+            .zip(&input.shape)
+            .enumerate()
+            .filter(|(_, (multiple, _))| multiple.known() == Some(-1))
+        {
+            let Some(&Some(tiled)) = declared.extents()?.get(d) else {
+                bail!(Undefined, "nothing gives the multiple of axis {d}")
+            };
+            *multiple = extent.like(tiled) / extent;
+        }
+        require!(
+            self,
+            self.graph.all(multiples.iter().map(|multiple| multiple.ge(0))),
+            "the multiples {multiples:?} are negative"
+        );
+        let split: Vec<Num> =
+            multiples.iter().zip(&input.shape).flat_map(|(&multiple, &extent)| [multiple, extent]).collect();
+        let tiled = self.generate(input.element, &split, |at| {
+            input.get(&at.iter().copied().skip(1).step_by(2).collect::<Vec<_>>())
+        })?;
+        Ok(tiled.reshaped(split.chunks(2).map(|pair| pair[0] * pair[1]).collect()))
     }
 
     fn reshape(&mut self, op: &Operation, input: &Array<'g>) -> Result<Array<'g>> {
@@ -121,6 +125,6 @@ impl<'g> Lowerer<'g> {
         let at = self.outer(&input.shape);
         let row = self.row(&indices, &at, rows);
         let output = self.update_of(&values, &[at[0], row, at[2]], input.get(&at))?;
-        Ok(self.emit_one(crate::lower::build::Output { guarded: true, ..output }))
+        Ok(self.emit_one(Output { guarded: true, ..output }))
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::Parser;
 use crate::mlir::ops::{Arith, Linalg, Tosa};
-use crate::mlir::{Attribute, Blob, Element, Elements, ElementsData, OpKind, Operation, Shaped, Type};
+use crate::mlir::{
+    Attribute, BEFORE_TOSA_1, Blob, Element, Elements, ElementsData, OpKind, Operation, Shaped, Type,
+};
 use crate::scalar::Scalar;
 use crate::{Result, error};
 
@@ -168,6 +170,7 @@ impl Upgrade<'_, '_> {
         constant.results.push(result);
         self.block.push(constant);
         self.op.operands.push(result);
+        self.op.set(BEFORE_TOSA_1, Attribute::Unit);
         Ok(())
     }
 }

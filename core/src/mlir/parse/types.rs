@@ -233,6 +233,9 @@ impl<'a> Parser<'a> {
         let mut order = None;
         self.expect("<")?;
         self.list(BRACES, |parser| {
+            if parser.sees("}") {
+                return Ok(());
+            }
             let key = parser.word("a field of the encoding")?;
             parser.expect("=")?;
             let width = |parser: &mut Self| Ok(u32::try_from(parser.integer()?).unwrap_or(u32::MAX));
