@@ -179,35 +179,6 @@ impl Fused {
     }
 }
 
-/// Evaluates the body once for each kind of finish, with a function from a column and a count to its store.
-macro_rules! with_finish {
-    ($target:ident, $simd:ident, $is_float:ident, |$finish:ident| $body:expr) => {
-        match $target.finish {
-            Finish::Float { least, greatest } if $is_float => {
-                let $finish = inlined(
-                    #[inline(always)]
-                    |column, count| $target.floats($simd, column, count, [least, greatest]),
-                );
-                $body
-            }
-            Finish::Bytes { output, double_round } if !$is_float => {
-                let $finish = inlined(
-                    #[inline(always)]
-                    |column, count| $target.bytes($simd, column, count, output, double_round),
-                );
-                $body
-            }
-            _ => {
-                let $finish = inlined(
-                    #[inline(always)]
-                    |column, count| $target.sums($simd, column, count),
-                );
-                $body
-            }
-        }
-    };
-}
-
 impl<'a> Target<'a> {
     /// Rows of 32-bit sums, `step` apart, with nothing done to them.
     pub fn plain(to: &'a [Cell<u8>], step: usize, columns: usize) -> Self {
@@ -230,14 +201,12 @@ impl<'a> Target<'a> {
         rows: usize,
         is_float: bool,
     ) {
-        let lanes = simd.lanes::<i32>();
-        with_finish!(self, simd, is_float, |finish| unrolled!(vector in VECTORS, {
-            let column = first_column + vector * lanes;
-            let store = finish(column, if vector + 1 < VECTORS { lanes } else { self.columns - column });
-            unrolled!(row in ROWS, if row < rows {
-                store(first_row + row, sums[row][vector]);
-            });
-        }))
+        unrolled!(vector in VECTORS, {
+            let (column, mut own) = (first_column + vector * simd.lanes::<i32>(), [sums[0][0]; ROWS]);
+            unrolled!(row in ROWS, own[row] = sums[row][vector]);
+            let count = if vector + 1 < VECTORS { simd.lanes::<i32>() } else { self.columns - column };
+            self.column(simd, column, count, is_float).store(own, first_row, rows);
+        });
     }
 
     /// Finishes one vector of columns, asking for the sums of each row in turn.
@@ -250,81 +219,82 @@ impl<'a> Target<'a> {
         is_float: bool,
         mut sum: impl FnMut(usize) -> S::i32s,
     ) {
-        with_finish!(self, simd, is_float, |finish| {
-            let store = finish(column, self.columns - column);
-            for row in 0..rows {
-                store(row, sum(row));
+        let (column, whole) = (self.column(simd, column, self.columns - column, is_float), rows - rows % 4);
+        for row in Steps::new(whole, 4) {
+            column.store([sum(row), sum(row + 1), sum(row + 2), sum(row + 3)], row, 4);
+        }
+        for row in whole..rows {
+            column.store([sum(row)], row, 1);
+        }
+    }
+
+    #[inline(always)]
+    fn column<S: Isa>(&self, simd: S, first: usize, count: usize, is_float: bool) -> Column<'_, S> {
+        let [_, factors, shifts] = self.tables;
+        let finish = match self.finish {
+            Finish::Float { least, greatest } if is_float => {
+                let (scale, shift) =
+                    (simd.load(factors, first).bitcast(), simd.load(shifts, first).bitcast());
+                Loaded::Float { scale, shift, least: simd.splat(least), greatest: simd.splat(greatest) }
             }
-        })
-    }
-
-    /// What finishes and stores `count` columns from `column` on, given a row and its sums.
-    #[inline(always)]
-    fn floats<S: Isa>(
-        self,
-        simd: S,
-        column: usize,
-        count: usize,
-        bounds: [f32; 2],
-    ) -> impl Fn(usize, S::i32s) {
-        let (scale, shift) = (
-            simd.load(self.tables[1], column).bitcast::<S::f32s>(),
-            simd.load(self.tables[2], column).bitcast::<S::f32s>(),
-        );
-        let (to, least, greatest) = (cast::<u8, f32>(self.to), simd.splat(bounds[0]), simd.splat(bounds[1]));
-        inlined(
-            #[inline(always)]
-            move |row: usize, sum: S::i32s| {
-                let mut value = sum.bitcast::<S::f32s>().mul_add(scale, shift);
-                if let Some((addend, step)) = self.addend {
-                    value += simd.load(addend, row * step + column);
-                }
-                simd.store_first(
-                    to,
-                    row * self.step + column,
-                    count,
-                    simd.at_most(simd.at_least(value, least), greatest),
-                );
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn bytes<S: Isa>(
-        self,
-        simd: S,
-        column: usize,
-        count: usize,
-        output: Output,
-        double_round: bool,
-    ) -> impl Fn(usize, S::i32s) {
-        let scaler = Scaler::new(
-            simd,
-            simd.load(self.tables[1], column),
-            simd.load(self.tables[2], column),
-            double_round,
-            output,
-        );
-        inlined(
-            #[inline(always)]
-            move |row: usize, sum: S::i32s| {
-                simd.store_narrowed(self.to, row * self.step + column, count, scaler.apply(sum))
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn sums<S: Isa>(self, simd: S, column: usize, count: usize) -> impl Fn(usize, S::i32s) {
-        let to = cast::<u8, i32>(self.to);
-        inlined(
-            #[inline(always)]
-            move |row: usize, sum: S::i32s| simd.store_first(to, row * self.step + column, count, sum),
-        )
+            Finish::Bytes { output, double_round } if !is_float => Loaded::Bytes(Scaler::new(
+                simd,
+                simd.load(factors, first),
+                simd.load(shifts, first),
+                double_round,
+                output,
+            )),
+            _ => Loaded::Plain,
+        };
+        Column { simd, target: self, first, count, finish }
     }
 }
 
-/// Lets a closure have an attribute, which only an argument may.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
+/// One vector of a target's columns.
+struct Column<'a, S: Isa> {
+    simd: S,
+    target: &'a Target<'a>,
+    first: usize,
+    count: usize,
+    finish: Loaded<S>,
+}
+
+/// A [`Finish`], with its parameters in registers.
+enum Loaded<S: Isa> {
+    Plain,
+    Float { scale: S::f32s, shift: S::f32s, least: S::f32s, greatest: S::f32s },
+    Bytes(Scaler<S>),
+}
+
+impl<S: Isa> Column<'_, S> {
+    /// Finishes the sums of the rows from `first_row` on, of which `rows` exist.
+    #[inline(always)]
+    fn store<const ROWS: usize>(&self, mut sums: [S::i32s; ROWS], first_row: usize, rows: usize) {
+        let simd = self.simd;
+        match &self.finish {
+            Loaded::Plain => self.write::<i32, ROWS>(sums, first_row, rows),
+            &Loaded::Float { scale, shift, least, greatest } => {
+                let mut values = [scale; ROWS];
+                unrolled!(row in ROWS, values[row] = sums[row].bitcast::<S::f32s>().mul_add(scale, shift));
+                if let Some((addend, step)) = self.target.addend {
+                    unrolled!(row in ROWS, values[row] += simd.load(addend, (first_row + row.min(rows - 1)) * step + self.first));
+                }
+                unrolled!(row in ROWS, sums[row] = simd.at_most(simd.at_least(values[row], least), greatest).bitcast());
+                self.write::<i32, ROWS>(sums, first_row, rows);
+            }
+            Loaded::Bytes(scaler) => self.write::<u8, ROWS>(scaler.apply(sums), first_row, rows),
+        }
+    }
+
+    #[inline(always)]
+    fn write<T: Lane, const ROWS: usize>(&self, values: [S::i32s; ROWS], first_row: usize, rows: usize) {
+        let (simd, to, step) = (self.simd, cast::<u8, T>(self.target.to), self.target.step);
+        let at = first_row * step + self.first;
+        if rows >= ROWS && self.count >= simd.lanes::<i32>() {
+            return simd.store_narrowed_rows(to, at, step, values);
+        }
+        unrolled!(row in ROWS, if row < rows {
+            simd.store_first(to, at + row * step, self.count.min(simd.lanes::<i32>()), simd.narrowed::<T>(values[row]));
+        });
+    }
 }

@@ -5,6 +5,7 @@
 
 mod block;
 mod contraction;
+mod dots;
 mod fused;
 mod launch;
 mod loops;

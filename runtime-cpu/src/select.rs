@@ -5,6 +5,7 @@ use tensel_core::kernel::{Nest, Structure, Work};
 
 use crate::block::Blocked;
 use crate::contraction::Contraction;
+use crate::dots::Dots;
 use crate::launch::{Method, Preparation};
 use crate::relayout::Relayout;
 use crate::resample::Resize;
@@ -29,7 +30,19 @@ pub fn method(preparation: &mut Preparation) -> Result<Box<dyn Method>> {
 /// The method for the nest's structure, if there is one and it takes these types and strides.
 fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Option<Box<dyn Method>>> {
     let (level, kernel) = (preparation.level, preparation.kernel);
-    Ok(match kernel.structure(nest) {
+    let structure = kernel.structure(nest);
+    // A product with one row or column gains from packing only if that is done in advance.
+    let shares_nothing = match &structure {
+        Structure::Contraction(it) => {
+            (it.rows.is_empty() || it.columns.is_empty())
+                && !(it.rows.is_empty() && preparation.is_constant(it.rhs.access.operand))
+        }
+        other => matches!(other, Structure::Reduce),
+    };
+    if shares_nothing && let Some(dots) = Dots::new(kernel, nest) {
+        return Ok(Some(Box::new(dots)));
+    }
+    Ok(match structure {
         Structure::Relayout(relayout) => boxed(Relayout::new(kernel, nest, &relayout)),
         Structure::Resample(node, resample) => boxed(Resize::new(level, kernel, nest, node, resample)),
         Structure::Window(window) => match &window.weights {

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use tensel_core::body::{Expr, NodeId};
-use tensel_core::kernel::{Access, Fold, Kernel, Nest, Source, Step, Store, Usage};
+use tensel_core::kernel::{Access, Fold, Gather, Kernel, Nest, Source, Step, Store, Usage};
 use tensel_core::scalar::{BinaryOp, Cast, Op, Scalar, ScalarType};
 
 use super::access::{Linear, Place};
@@ -106,11 +106,18 @@ impl<'a> Compiler<'a> {
 
     /// Saves the copy from a block to the only result.
     fn aim(&self, program: &mut Program) {
-        let ([store], []) = (&program.stores[..], &program.sweep[..]) else { return };
+        let (([store], []) | ([], [store])) = (&program.stores[..], &program.sweep[..]) else { return };
         let Action::Store { place, offsets: None, is_conditional: false } = &store.action else { return };
         let Some(last) = program.results.last() else { return };
         if self.kernel.operands[place.operand].usage == Usage::Write
-            && matches!(last.action, Action::Apply(_) | Action::Rescale(..))
+            && matches!(
+                last.action,
+                Action::Apply(_)
+                    | Action::Approximate(_)
+                    | Action::ApplyPerRow(_)
+                    | Action::Rescale(..)
+                    | Action::Lookup { .. }
+            )
             && (last.values[0], last.loops) == (store.values[2], store.loops)
         {
             let aim =
@@ -232,6 +239,16 @@ impl<'a> Compiler<'a> {
         let facts = self.joined(Facts { ty, shape: self.tile.shape(loops), loops }, args);
         let sides = self.tile.loops(facts.shape);
         match *source {
+            Source::Load(Access { operand, ref address, ref gathers, ref guards })
+                if matches!((&gathers[..], &guards[..]), ([Gather { stride: 1, .. }], []))
+                    && self.tile.shape(loops) == Shape::default() =>
+            {
+                self.emit(
+                    Action::Lookup { operand, start: Linear::new(address, sides), len: gathers[0].extent },
+                    facts,
+                    args,
+                )
+            }
             Source::Load(ref access) => {
                 let offsets =
                     self.offsets(access, args).map(|offsets| self.fit_offsets(offsets, facts.shape));
@@ -293,6 +310,19 @@ impl<'a> Compiler<'a> {
         let facts = self.joined(Facts { ty, ..self.facts[last] }, args);
         match op {
             Op::Cast(_) if from == ty => return last,
+            Op::Binary(op) if facts.shape.columns && self.facts[args[0]].shape == facts.shape => {
+                let Facts { shape, loops, .. } = self.facts[last];
+                if let Some(found) = ops::per_row(op, ty)
+                    .filter(|_| shape == Shape { columns: false, ..facts.shape } && loops != LAUNCH)
+                {
+                    return self.emit(Action::ApplyPerRow(found), facts, args);
+                }
+            }
+            Op::Unary(op) if ty == ScalarType::F32 => {
+                if let Some(found) = ops::approximation(op) {
+                    return self.emit(Action::Approximate(found), facts, args);
+                }
+            }
             Op::Cast(Cast::Bits) => return self.emit(Action::Copy, facts, args),
             _ => {}
         }

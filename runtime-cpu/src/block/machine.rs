@@ -7,14 +7,17 @@ use tensel_core::scalar::Scalar;
 
 use super::access::{Offsets, Plane, Region};
 use super::fold::Folding;
-use super::ops::Block;
+use super::ops::{Block, Streams};
 use super::program::{Action, Direction, Instruction, Program};
-use super::search::search;
+use super::search::{look_up, search};
 use super::tile::{Area, Shape};
 use crate::launch::Launch;
 use crate::loops::Point;
 use crate::memory::{self, LINE, Scratch, cast};
 use crate::simd::*;
+
+/// The fewest elements of a load that count as a stream.
+const LONG_RUN: usize = 256;
 
 pub struct Machine<'a> {
     program: &'a Program,
@@ -28,6 +31,7 @@ pub struct Machine<'a> {
     whole_areas: [Area; 4],
     /// The rows and columns that [`Self::move_to`] was last given.
     size: [usize; 2],
+    streams: Streams,
     /// For an argmax: the index of its loop, and whether this is the first tile along it.
     pub fold_start: (usize, bool),
 }
@@ -47,6 +51,7 @@ impl<'a> Machine<'a> {
             areas,
             whole_areas: areas,
             size: [0; 2],
+            streams: Streams::default(),
             fold_start: (0, true),
         }
     }
@@ -83,8 +88,15 @@ impl<'a> Machine<'a> {
         match &instruction.action {
             Action::Apply(apply) => apply(level, area.span(), &blocks),
             Action::Rescale(rescale, scales) => {
-                super::rescale::run(level, rescale, *scales, size, area, &blocks)
+                super::rescale::run(level, rescale, *scales, size, area, &blocks, self.streams)
             }
+            Action::Approximate(apply) => apply(level, area.span(), [result, first], self.streams),
+            Action::Lookup { operand, start, len } => {
+                let table = &self.launch.operand(*operand)[start.at(&self.point).origin as usize * size..]
+                    [..len * size];
+                look_up(level, size, area.span(), [result, first, table], self.streams);
+            }
+            Action::ApplyPerRow(apply) => apply(level, area, &blocks),
             Action::Constant(value) => set(result, *value),
             Action::Param(param) => set(result, self.launch.params[*param]),
             Action::Index(index) => count(level, cast(result), index.at(&self.point), area),
@@ -95,27 +107,32 @@ impl<'a> Machine<'a> {
                 let mut region = place.region(operand, &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
                 let home = &self.memory[self.program.homes[values[0]]..];
-                self.blocks[values[0]] = region
-                    .as_block(size)
-                    .filter(|_| *may_borrow)
-                    .map(|start| &operand[start..])
-                    .unwrap_or_else(|| {
+                self.blocks[values[0]] = match region.as_block(size).filter(|_| *may_borrow) {
+                    Some(start) => {
+                        if area.span() >= LONG_RUN {
+                            self.streams.0 =
+                                [after(operand, start, area, size), self.streams.0[0], self.streams.0[2]];
+                        }
+                        &operand[start..]
+                    }
+                    None => {
                         region.load(level, size, home, second);
                         home
-                    });
+                    }
+                };
             }
             Action::Search { operand, len } => {
                 let sorted = &self.launch.operand(*operand)[..*len];
                 for start in (0..area.rows).map(|row| row * area.pitch) {
                     let [places, args @ ..] = blocks.map(|block| &cast(block)[start..][..area.columns]);
-                    search(sorted, places, args);
+                    search(level, sorted, places, args);
                 }
             }
             Action::Aim(place) => {
                 let operand = self.launch.operand(place.operand);
                 let region = place.region(operand, &self.point, area);
                 let is_whole_vectors =
-                    area.span() == area.rows * area.columns && (area.span() * size).is_multiple_of(LINE);
+                    area.span() == area.rows * area.columns && area.span().is_multiple_of(LINE / size.min(4));
                 let home = &self.memory[self.program.homes[values[0]]..];
                 self.blocks[values[0]] = region
                     .as_block(size)
@@ -125,7 +142,11 @@ impl<'a> Machine<'a> {
             Action::Store { place, offsets, is_conditional } => {
                 let mut region = place.region(self.launch.operand(place.operand), &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
-                if region.as_block(size).is_none_or(|to| region.memory[to..].as_ptr() != second.as_ptr()) {
+                let start = region.as_block(size);
+                if let Some(start) = start {
+                    self.streams.0[2] = after(region.memory, start, area, size);
+                }
+                if start.is_none_or(|to| region.memory[to..].as_ptr() != second.as_ptr()) {
                     region.store(level, size, second, is_conditional.then_some(third));
                 }
             }
@@ -168,6 +189,11 @@ impl<'a> Machine<'a> {
         };
         region.load(self.launch.level, instruction.size, to, to);
     }
+}
+
+/// Where the next tile starts, if it follows on from the one at `start`.
+fn after(operand: Block, start: usize, area: Area, size: usize) -> *const u32 {
+    operand.as_ptr().wrapping_add(start + area.span() * size).cast()
 }
 
 fn set(block: Block, value: Scalar) {

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use tensel_core::scalar::ScalarType::{self, *};
 use tensel_core::scalar::{BinaryOp, Cast, Comparison, Op, UnaryOp};
 
+use super::tile::Area;
 use crate::memory::cast;
 use crate::simd::reducer::{Greatest, GreatestNumber, Least, LeastNumber, Reducer};
 use crate::simd::*;
@@ -26,6 +27,48 @@ fn each<A: Pod, B: Pod, C: Pod, R: Pod>(count: usize, blocks: &[Block; 4], f: im
     for index in 0..count {
         out[index].set(f(a[index].get(), b[index].get(), c[index].get()));
     }
+}
+
+/// Where the next tile's elements will be read and written. A slow loop fetches them as it goes, so that
+/// memory is not idle while it computes.
+#[derive(Clone, Copy, Default)]
+pub struct Streams(pub [*const u32; 3]);
+
+impl Streams {
+    #[inline(always)]
+    pub fn fetch<S: Isa>(self, simd: S, at: usize) {
+        unrolled!(stream in 3, simd.prefetch(self.0[stream].wrapping_add(at)));
+    }
+}
+
+/// A [`Loop`] with one argument that is slow enough to fetch [`Streams`].
+pub type SlowLoop = fn(Level, usize, [Block; 2], Streams);
+
+/// The loop for an elementary function of `f32`.
+pub fn approximation(op: UnaryOp) -> Option<SlowLoop> {
+    macro_rules! of {
+        ($function:path) => {
+            |level, count, [out, a], streams| {
+                vectorized!(level, |simd| {
+                    let (out, a) = (cast::<u8, f32>(out), cast::<u8, f32>(a));
+                    for at in simd.steps::<f32>(count) {
+                        streams.fetch(simd, at);
+                        simd.store(out, at, $function(simd, simd.load(a, at)));
+                    }
+                })
+            }
+        };
+    }
+    Some(match op {
+        UnaryOp::Exp => of!(math::exp),
+        UnaryOp::Log => of!(math::log),
+        UnaryOp::Tanh => of!(math::tanh),
+        UnaryOp::Sigmoid => of!(math::sigmoid),
+        UnaryOp::Erf => of!(math::erf),
+        UnaryOp::Sin => of!(math::sin),
+        UnaryOp::Cos => of!(math::cos),
+        _ => return None,
+    })
 }
 
 /// A loop from a function of elements.
@@ -111,12 +154,9 @@ fn unary(op: UnaryOp, ty: ScalarType) -> Option<Loop> {
                 Sqrt => elements!(|a: $t| a.sqrt()),
                 Rsqrt => elements!(|a: $t| a.sqrt().recip()),
                 $($op => $loop,)*
-                LeadingZeros | TrailingZeros | CountOnes => return None,
+                _ => return None,
             }
         };
-    }
-    macro_rules! approximated {
-        ($function:path) => { vectors!(f32 => f32, |simd, a = 1| $function(simd, a)) };
     }
     macro_rules! exact {
         ($op:ident) => {
@@ -130,16 +170,40 @@ fn unary(op: UnaryOp, ty: ScalarType) -> Option<Loop> {
         I16 => integers!(i16),
         I32 => integers!(i32),
         I64 => integers!(i64),
-        F32 => floats!(
-            f32, Exp => approximated!(math::exp), Log => approximated!(math::log),
-            Tanh => approximated!(math::tanh), Sigmoid => approximated!(math::sigmoid),
-            Erf => approximated!(math::erf), Sin => approximated!(math::sin), Cos => approximated!(math::cos)
-        ),
+        F32 => floats!(f32,),
         F64 => floats!(
             f64, Exp => exact!(Exp), Log => exact!(Log), Tanh => exact!(Tanh), Sigmoid => exact!(Sigmoid),
             Erf => exact!(Erf), Sin => exact!(Sin), Cos => exact!(Cos)
         ),
         F16 | BF16 => return None,
+    })
+}
+
+/// A [`Loop`] whose second argument has one element for each row of the area.
+pub type RowLoop = fn(Level, Area, &[Block; 4]);
+
+/// The loop for arithmetic with a value of each row, such as a softmax's maximum.
+pub fn per_row(op: BinaryOp, ty: ScalarType) -> Option<RowLoop> {
+    macro_rules! of {
+        ($t:ty, $op:tt) => {
+            |level, area, blocks| vectorized!(level, |simd| {
+                let (out, a, b) = (cast::<u8, $t>(blocks[0]), cast::<u8, $t>(blocks[1]), cast::<u8, $t>(blocks[2]));
+                for (row, b) in b[..area.rows].iter().enumerate() {
+                    let (out, a, b) = (&out[row * area.pitch..], &a[row * area.pitch..], simd.splat(b.get()));
+                    for at in simd.steps::<$t>(area.columns) {
+                        simd.store_first(out, at, area.columns - at, simd.load(a, at) $op b);
+                    }
+                }
+            })
+        };
+    }
+    Some(match (op, ty) {
+        (BinaryOp::Sub, F32) => of!(f32, -),
+        (BinaryOp::Mul, F32) => of!(f32, *),
+        (BinaryOp::Div, F32) => of!(f32, /),
+        (BinaryOp::Sub, F64) => of!(f64, -),
+        (BinaryOp::Mul, F64) => of!(f64, *),
+        _ => return None,
     })
 }
 

@@ -4,7 +4,7 @@ use tensel_core::scalar::Scalar;
 
 use super::access::{Linear, Place};
 use super::fold::Folder;
-use super::ops::Loop;
+use super::ops::{Loop, RowLoop, SlowLoop};
 use super::tile::{Shape, Tile};
 use crate::pattern::Rescale;
 
@@ -52,6 +52,8 @@ pub struct Instruction {
 
 pub enum Action {
     Apply(Loop),
+    Approximate(SlowLoop),
+    ApplyPerRow(RowLoop),
     /// With the shape of the multipliers and shifts, if that is smaller than its own.
     Rescale(Rescale, Option<Shape>),
     Constant(Scalar),
@@ -65,6 +67,12 @@ pub enum Action {
         place: Place,
         offsets: Option<Shape>,
         may_borrow: bool,
+    },
+    /// Loads from a table of `len` elements that starts at the same place all over the tile.
+    Lookup {
+        operand: usize,
+        start: Linear,
+        len: usize,
     },
     Search {
         operand: usize,

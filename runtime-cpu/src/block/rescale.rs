@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::ops::Block;
+use super::ops::{Block, Streams};
 use super::tile::{Area, Shape};
 use crate::memory::cast;
 use crate::pattern::Rescale;
@@ -17,6 +17,7 @@ pub fn run(
     size: usize,
     area: Area,
     blocks: &[Block; 4],
+    streams: Streams,
 ) {
     let flat = Area { rows: 1, columns: area.span(), pitch: 0 };
     let (area, per_row) = match scales {
@@ -28,6 +29,7 @@ pub fn run(
         rescale,
         area,
         per_row,
+        streams,
         result: blocks[0],
         args: [cast(blocks[1]), cast(blocks[2]), cast(blocks[3])],
     };
@@ -43,6 +45,7 @@ struct Task<'a> {
     rescale: &'a Rescale,
     area: Area,
     per_row: bool,
+    streams: Streams,
     result: Block<'a>,
     args: [&'a [Cell<i32>]; 3],
 }
@@ -52,11 +55,19 @@ impl Task<'_> {
     fn run<S: Isa, T: Lane>(self, simd: S) {
         let (Area { rows, columns, pitch }, [values, multipliers, shifts]) = (self.area, self.args);
         let (result, &Rescale { double_round, output, .. }) = (cast::<u8, T>(self.result), self.rescale);
+        let lanes = simd.lanes::<i32>();
+        // `count` vectors that start `step` apart, each with `width(index)` lanes in use.
         macro_rules! rescale {
-            ($scaler:expr, $row:expr, $column:expr) => {{
-                let at = $row * pitch + $column;
-                let scaled = $scaler.apply(simd.load(values, at));
-                simd.store_narrowed(result, at, columns - $column, scaled);
+            ($scaler:expr, $at:expr, $count:expr, $step:expr, $width:expr) => {{
+                let whole = if $width($count - 1) >= lanes { $count } else if $width(0) >= lanes { $count - 1 } else { 0 } / 4 * 4;
+                for at in Steps::new(whole, 4).map(|index| $at + index * $step) {
+                    unrolled!(index in 4, simd.prefetch(self.streams.0[0].wrapping_add(at + index * $step)));
+                    simd.store_narrowed_rows(result, at, $step, $scaler.apply::<4>(simd.load_strided(values, at, $step)));
+                }
+                for index in whole..$count {
+                    let [scaled] = $scaler.apply([simd.load(values, $at + index * $step)]);
+                    simd.store_first(result, $at + index * $step, lanes.min($width(index)), simd.narrowed::<T>(scaled));
+                }
             }};
         }
         if self.per_row {
@@ -68,9 +79,8 @@ impl Task<'_> {
                     double_round,
                     output,
                 );
-                for column in simd.steps::<i32>(columns) {
-                    rescale!(scaler, row, column);
-                }
+                rescale!(scaler, row * pitch, columns.div_ceil(lanes), lanes, |index: usize| columns
+                    - index * lanes);
             }
         } else {
             for column in simd.steps::<i32>(columns) {
@@ -81,9 +91,7 @@ impl Task<'_> {
                     double_round,
                     output,
                 );
-                for row in 0..rows {
-                    rescale!(scaler, row, column);
-                }
+                rescale!(scaler, column, rows, pitch, |_| columns - column);
             }
         }
     }

@@ -11,6 +11,7 @@ use super::program::{Program, Value};
 use super::tile::Tile;
 use crate::launch::Launch;
 use crate::memory::Scratch;
+use crate::pattern;
 
 pub struct Values {
     program: Program,
@@ -58,8 +59,35 @@ impl<'a> Evaluator<'a> {
     }
 }
 
+/// A product of `f32`, as runs that are contiguous along some loop, times a scalar that it does not change.
+pub struct Product {
+    /// The nest, with these nodes added: the scalar, then where each run starts.
+    pub nest: Nest,
+    pub nodes: Vec<NodeId>,
+    /// The operand of each run.
+    pub operands: Vec<usize>,
+}
+
+impl Product {
+    pub fn of_runs(nest: &Nest, product: NodeId, l: usize) -> Option<Self> {
+        (nest.body[product].ty == ScalarType::F32).then_some(())?;
+        let (varying, mut nest, mut operands) = (nest.varying(l..l + 1), nest.clone(), Vec::new());
+        let mut nodes = vec![nest.body.constant(1_f32)];
+        for factor in pattern::factors(&nest.body, product, &varying) {
+            if varying[factor.index()] {
+                let (operand, start) = start_of_run(&mut nest, factor, l)?;
+                operands.push(operand);
+                nodes.push(start);
+            } else {
+                nodes[0] = nest.body.apply(BinaryOp::Mul, &[factor, nodes[0]]);
+            }
+        }
+        Some(Self { nest, nodes, operands })
+    }
+}
+
 /// If `load` reads a contiguous run along loop `l`, adds a node for where the run starts.
-pub fn start_of_run(nest: &mut Nest, load: NodeId, l: usize) -> Option<(usize, NodeId)> {
+fn start_of_run(nest: &mut Nest, load: NodeId, l: usize) -> Option<(usize, NodeId)> {
     let (Access { operand, address, gathers, guards }, indices) =
         (nest.as_load(load)?.clone(), nest.body[load].args.clone());
     let varying = nest.varying(l..l + 1);

@@ -31,7 +31,7 @@ use tiles::Multiplication;
 /// second-level cache.
 const PANEL_BYTES: usize = 288 << 10;
 /// The rows of an unpacked factor that are streamed side by side.
-const STREAMS: usize = 16;
+const STREAMS: usize = 32;
 
 pub struct Contraction {
     operands: [usize; 2],

@@ -134,8 +134,9 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
         }
     });
     let mut panel = job.panel.checked(0, (offsets.len() - 1) * job.panel_pitch + VECTORS * lanes);
-    // Packed panels follow one another, so the first few tiles fetch the next between them.
-    let mut ahead = panel.wrapping_add(offsets.len() * (job.panel_pitch + number % VECTORS * LINE / 4));
+    // The next part of the factor follows this one. The first few tiles fetch it between them.
+    let (ahead, is_alone) = (offsets.len() * job.panel_pitch, job.rows.len() <= ROWS);
+    let own_line = ahead + number % VECTORS * (LINE / 4);
     for &offset in offsets {
         let mut columns = zeros;
         // SAFETY: the panel was checked up to the end of its last row.
@@ -145,11 +146,12 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
             let element = simd.splat(unsafe { starts[row].add(offset as usize).cast::<i32>().read_unaligned() });
             unrolled!(vector in VECTORS, sums[row][vector] = P::add(simd, sums[row][vector], element, columns[vector]));
         });
-        panel = panel.wrapping_add(job.panel_pitch);
-        if VECTORS > 2 {
-            simd.prefetch(ahead);
-            ahead = ahead.wrapping_add(LINE / 4);
+        if is_alone {
+            unrolled!(vector in VECTORS, simd.prefetch(panel.wrapping_add(ahead + vector * lanes)));
+        } else if VECTORS > 1 {
+            simd.prefetch(panel.wrapping_add(own_line));
         }
+        panel = panel.wrapping_add(job.panel_pitch);
     }
     sums
 }

@@ -93,17 +93,26 @@ fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
             for row in simd.steps::<T>(rows.len) {
                 let (from_at, to_at) = (from_at + (row * size) as i64, to_at + row as i64 * rows.to);
                 let mut vectors = [simd.splat(T::default()); N];
-                for (field, vector) in vectors[..fields].iter_mut().enumerate() {
-                    *vector = simd
-                        .load(from, (from_at + field.min(width - 1) as i64 * columns.from) as usize)
-                        .bitcast();
+                if width == N && columns.from >= 0 {
+                    let loaded = simd.load_strided::<u8, N>(from, from_at as usize, columns.from as usize);
+                    for (vector, bytes) in vectors.iter_mut().zip(loaded) {
+                        *vector = bytes.bitcast();
+                    }
+                } else {
+                    for (field, vector) in vectors[..fields].iter_mut().enumerate() {
+                        *vector = simd
+                            .load(from, (from_at + field.min(width - 1) as i64 * columns.from) as usize)
+                            .bitcast();
+                    }
                 }
                 let (vectors, height) = (shuffle_fully(vectors, fields, false), lanes.min(rows.len - row));
                 let place = |record: usize| (to_at + record as i64 * rows.to) as usize;
-                if (width, height) == (fields, lanes) && (is_dense || records == 1) {
-                    for (index, vector) in vectors[..fields].iter().enumerate() {
-                        simd.store(to, place(index * records), vector.to_bytes());
+                if (width, height) == (fields, lanes) && (is_dense || records == 1) && rows.to >= 0 {
+                    let mut bytes = [closer; N];
+                    for (bytes, vector) in bytes.iter_mut().zip(vectors) {
+                        *bytes = vector.to_bytes();
                     }
+                    simd.store_strided(to, place(0), records * rows.to as usize, &bytes[..fields]);
                     continue;
                 }
                 // A copy, so that only this path needs them in memory.

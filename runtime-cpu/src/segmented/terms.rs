@@ -6,16 +6,16 @@ use std::ops::Range;
 use smallvec::smallvec;
 use tensel_core::body::NodeId;
 use tensel_core::kernel::{Kernel, Nest};
-use tensel_core::scalar::{BinaryOp, Cast, Scalar, ScalarType};
+use tensel_core::scalar::{BinaryOp, Cast, Scalar};
 
 use super::ENTRIES;
 use crate::block::fold::{self, Folder, combine_run};
-use crate::block::values::{Evaluator, Values, start_of_run};
+use crate::block::values::{Evaluator, Product, Values};
 use crate::block::widened;
 use crate::launch::Launch;
 use crate::loops::Point;
 use crate::memory::{Scratch, cast};
-use crate::pattern;
+
 use crate::simd::reducer::{Reducer, with_reducer};
 use crate::simd::*;
 
@@ -60,19 +60,10 @@ impl Terms {
         let (nodes, reduce): (_, fn(Level, &Computed, Batch) -> usize) = if nest.outer == 1 {
             (vec![nest.body.cast(Cast::Signed, term, ty)], with_reducer!(op, ty, reduce_scalars))
         } else {
-            (op == BinaryOp::Add && nest.body[term].ty == ScalarType::F32).then_some(())?;
-            let (by_column, mut nodes) = (nest.varying(1..2), vec![nest.body.constant(1_f32)]);
-            for factor in pattern::factors(&nest.body, term, &by_column) {
-                if by_column[factor.index()] {
-                    let (operand, start) = start_of_run(&mut nest, factor, 1)?;
-                    dense.push(operand);
-                    nodes.push(start);
-                } else {
-                    nodes[0] = nest.body.apply(BinaryOp::Mul, &[factor, nodes[0]]);
-                }
-            }
+            let product = Product::of_runs(&nest, term, 1).filter(|_| op == BinaryOp::Add)?;
+            (nest, dense) = (product.nest, product.operands);
             let kernels = [reduce_rows::<1>, reduce_rows::<2>, reduce_rows::<3>];
-            (nodes, *kernels.get(dense.len().checked_sub(1)?)?)
+            (product.nodes, *kernels.get(dense.len().checked_sub(1)?)?)
         };
         Some(Self {
             identity: Cast::Signed.eval(op.identity(nest.body[term].ty)?, ty),

@@ -258,22 +258,32 @@ pub trait Vectors: Isa {
         }
     }
 
-    /// Stores the low bytes of the first `count` lanes, or of all if there are no more.
+    /// The low bytes of each lane, in the leading lanes of the result.
     #[inline(always)]
-    fn store_narrowed<T: Lane>(self, to: &[Cell<T>], at: usize, count: usize, vector: Self::i32s) {
-        let (lanes, wide) = (self.lanes::<i32>(), vector.bitcast::<Self::u32s>());
-        let narrow: Vector<Self, T> = match size_of::<T>() {
+    fn narrowed<T: Lane>(self, vector: Self::i32s) -> Vector<Self, T> {
+        let wide = vector.bitcast::<Self::u32s>();
+        match size_of::<T>() {
             1 => self.low_bytes(wide).bitcast(),
             2 => wide.narrow(wide).bitcast(),
             _ => wide.bitcast(),
-        };
-        match count >= lanes {
-            // SAFETY: as in `store`, and the vector has at least this many lanes.
-            true => unsafe {
-                narrow.as_slice().as_ptr().copy_to_nonoverlapping(to.checked(at, lanes).cast_mut(), lanes)
-            },
-            false => self.store_first(to, at, count, narrow),
         }
+    }
+
+    /// Stores the low bytes of every lane, `step` elements apart from vector to vector.
+    #[inline(always)]
+    fn store_narrowed_rows<T: Lane, const N: usize>(
+        self,
+        to: &[Cell<T>],
+        at: usize,
+        step: usize,
+        vectors: [Self::i32s; N],
+    ) {
+        let start = to.checked(at, self.span::<i32>(step, N)).cast_mut();
+        unrolled!(index in N, {
+            let narrow = self.narrowed::<T>(vectors[index]);
+            // SAFETY: as in `store_strided`, and a narrow vector has at least this many lanes.
+            unsafe { start.add(index * step).copy_from_nonoverlapping(narrow.as_slice().as_ptr(), self.lanes::<i32>()) }
+        });
     }
 
     /// Copies `count` elements. It reads whole vectors, but writes no more than it should.

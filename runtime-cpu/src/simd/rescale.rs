@@ -30,7 +30,7 @@ impl<S: Isa> Scaler<S> {
             simd,
             multiplier,
             round: ((one << less.0) + nudge.0, (one << less.1) + nudge.1),
-            first_shift: simd.halves(first_shift.bitcast()),
+            first_shift: simd.halves((first_shift & 63).bitcast()),
             second_shift: (shift - first_shift) & 31,
             twice,
             // Under a ReLU, it makes no difference which way negative results round.
@@ -42,10 +42,19 @@ impl<S: Isa> Scaler<S> {
     }
 
     #[inline(always)]
-    pub fn apply(&self, value: S::i32s) -> S::i32s {
+    pub fn apply<const N: usize>(&self, mut values: [S::i32s; N]) -> [S::i32s; N] {
+        match self.tests_signs {
+            true => unrolled!(index in N, values[index] = self.apply_to(values[index], true)),
+            false => unrolled!(index in N, values[index] = self.apply_to(values[index], false)),
+        }
+        values
+    }
+
+    #[inline(always)]
+    fn apply_to(&self, value: S::i32s, tests_signs: bool) -> S::i32s {
         let products = self.simd.multiply_halves(value, self.multiplier);
         let mut sums = (products.0 + self.round.0, products.1 + self.round.1);
-        if self.tests_signs {
+        if tests_signs {
             let negative = self.simd.halves((value & self.twice).bitcast());
             sums = (sums.0 - negative.0, sums.1 - negative.1);
         }

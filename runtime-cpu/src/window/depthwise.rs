@@ -179,6 +179,8 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
         .filter(|tap| tap.get() % 3 == 0)
         .for_each(|tap| starts[tap.get() / 3] = Some((origin + of.taps.offsets[tap.get()]) as usize));
     unrolled!(x in 3, reaches[x] = (of.reaches[x].0.start, of.reaches[x].0.len()));
+    let row_step = of.taps.offsets[3] as usize;
+    let whole = starts[0].filter(|_| taps.len() == 9 && of.taps.offsets[3] >= 0);
     for channel in simd.steps::<i32>(target.columns) {
         let mut bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
         let (mut weights, mut window) = ([[zero; 3]; 3], [[padding; 3]; 3]);
@@ -191,7 +193,11 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
         macro_rules! column {
             ($pixel:expr, $x:expr) => {{
                 let (mut column, at) = ([padding; 3], $pixel * step + $x * (step / STRIDE) + channel);
-                if usize::wrapping_sub($pixel, reaches[$x].0) < reaches[$x].1 {
+                let is_inside = usize::wrapping_sub($pixel, reaches[$x].0) < reaches[$x].1;
+                if is_inside && let Some(start) = whole {
+                    let pixels = W::load_strided::<S, 3>(simd, image, usize::wrapping_add(start, at), row_step);
+                    unrolled!(y in 3, column[y] = pixels[y].bitcast());
+                } else if is_inside {
                     unrolled!(y in 3, if let Some(start) = starts[y] {
                         column[y] = W::load(simd, image, start.wrapping_add(at)).bitcast();
                     });

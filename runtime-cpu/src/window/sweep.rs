@@ -11,6 +11,8 @@ use crate::simd::*;
 
 /// Results are made this many vectors at a time, so that each tap's bookkeeping is shared.
 pub const GROUP: usize = 4;
+/// How many bytes ahead cold rows are fetched.
+const AHEAD: usize = 4096;
 
 /// `to[pixel * channels + c]` becomes `start` combined with `from[tap + pixel * step + c]` for every tap.
 #[derive(Clone, Copy)]
@@ -18,6 +20,8 @@ pub struct Sweep<'a> {
     pub to: &'a [Cell<u8>],
     pub from: &'a [Cell<u8>],
     pub taps: &'a [Cell<usize>],
+    /// The taps from this one on read rows that are not in the cache yet.
+    pub first_cold: usize,
     pub start: Scalar,
     pub pixels: usize,
     pub channels: usize,
@@ -74,7 +78,11 @@ fn run<S: Isa, W: Widen, R: Reducer<W::To>>(simd: S, sweep: Sweep) {
                 start,
                 sweep.taps.len(),
                 #[inline(always)]
-                |tap| W::load_strided(simd, from, sweep.taps[tap].get() + $at, $step),
+                |tap| { let at = sweep.taps[tap].get() + $at;
+                if tap >= sweep.first_cold {
+                    unrolled!(index in GROUP, simd.prefetch(from.as_ptr().wrapping_add(at + index * $step + AHEAD / size_of::<W::From>())));
+                }
+                W::load_strided(simd, from, at, $step) },
             )
         };
     }

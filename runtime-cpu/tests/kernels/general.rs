@@ -260,6 +260,9 @@ fn searches() {
         let (elements, keys, starts) =
             (sorted(len as usize, true), sorted(count, rng.bool()), sorted(count, true));
         let (operand, key) = (case.operand(Usage::Read, elements), case.load_values(Usage::Read, 0, keys));
+        let counting =
+            case.nest.body.source(I32, Source::Index(case.affine(rng.i64(-9..900), &[(0, 1)])), &[]);
+        let key = pick(rng, &[key, counting]);
         let start =
             if rng.bool() { case.load_values(Usage::Read, 0, starts) } else { case.nest.body.constant(0) };
         let end = case.nest.body.constant(rng.i32(0..len * 2));

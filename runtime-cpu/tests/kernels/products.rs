@@ -82,6 +82,23 @@ fn matrix_products() {
 }
 
 #[test]
+fn dot_products() {
+    expect_mostly("dot products", 40, |rng| {
+        let (count, len) = (rng.usize(8..200), rng.usize(8..300));
+        let mut case = Case::new(rng, &[count], &[len]);
+        let (scale, run) = (case.load(Usage::Read, F32, &[0]), case.load(Usage::Read, F32, &[0, 1]));
+        let row = case.load_values(Usage::Read, 0, (0..count).map(|_| Scalar::from(rng.i32(-1..12))));
+        let other =
+            if rng.bool() { case.gather(F32, row, 10, &[1]) } else { case.load(Usage::Read, F32, &[1]) };
+        let run = if rng.bool() { case.binary(Mul, scale, run) } else { run };
+        let term = case.binary(Mul, run, other);
+        let sum = case.reduce(0, Add, term);
+        case.store(sum, &[0]);
+        case.check()
+    });
+}
+
+#[test]
 fn deep_products() {
     expect_mostly("tiled product", 8, |rng| {
         let (mut case, ty) = (Case::new(rng, &[3, 60], &[5000]), pick(rng, &[F32, I8]));
