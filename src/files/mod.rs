@@ -2,6 +2,7 @@
 //! `.npz` (a scipy sparse matrix).
 
 mod frostt;
+mod literal;
 mod market;
 mod npy;
 mod npz;
@@ -11,6 +12,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+pub use literal::literal;
 use tempfile::NamedTempFile;
 use tensel_core::host::{HostValue, passed_as};
 use tensel_core::mlir::{Element, Type};

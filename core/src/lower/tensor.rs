@@ -96,6 +96,9 @@ impl<'g> Lowerer<'g> {
                 one(self.insert_entry(sparse, &at, &value)?)
             }
             Tensor::Extract => {
+                if let Value::Sparse(sparse) = self.operand(op, 0)? {
+                    return one(self.extract_entry(&sparse, &self.indices(&op.operands[1..])?)?);
+                }
                 let array = self.array(op, 0)?;
                 one(self.extract(&array, &self.indices(&op.operands[1..])?)?)
             }

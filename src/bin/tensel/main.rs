@@ -1,7 +1,6 @@
 //! The `tensel` command.
 
 mod bench;
-mod inputs;
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -9,11 +8,11 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tensel::{Device, Error, ErrorKind, HostValue, Program, Result, Runtime};
-use tensel_core::{ensure, error};
+use tensel_core::{ensure, error, join};
 
 const EXAMPLES: &str = "\
 Examples:
-  tensel run examples/pool.mlir --input 1x4x4x1xf32=random
+  tensel run examples/thumbnail.mlir --input 1x4x4x1xf32=random
   tensel run model.mlir --device gpu --input image.npy --output scores.npy
   tensel bench spmv.mlir --input matrix.mtx --input 1000xf32=1";
 
@@ -139,7 +138,22 @@ impl Call {
     }
 
     fn inputs(&self, program: &Program) -> Result<Vec<HostValue>> {
-        inputs::read_all(&self.input, &program.signature(self.function())?[0])
+        let [types, _] = program.signature(self.function())?;
+        let (wanted, given) = (types.len(), self.input.len());
+        ensure!(
+            wanted == given,
+            Input,
+            "the function takes {wanted} arguments ({}), but {given} inputs were given",
+            join(types, ", ")
+        );
+        let read = |(place, (input, ty)): (usize, (&String, _))| {
+            let value = match input.contains('=') && !Path::new(input).exists() {
+                true => tensel::files::literal(input, place as u64).map(HostValue::Dense),
+                false => tensel::files::read_as(input, ty),
+            };
+            value.map_err(|error| error.within(format_args!("argument {place}")))
+        };
+        self.input.iter().zip(types).enumerate().map(read).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::ir;
 use crate::lower::Lowerer;
 use crate::lower::array::{Array, Slice};
-use crate::lower::num::Num;
+use crate::lower::num::{Num, Parts};
 use crate::lower::value::{Value, one};
 use crate::mlir::{Element, Encoding, Shaped, Type};
 use crate::scalar::ScalarType::{I32, I64};
@@ -81,6 +81,27 @@ impl<'g> Lowerer<'g> {
         sparse.pending.clone().map_or_else(|| self.no_entries(sparse.element(), sparse.shape.len()), Ok)
     }
 
+    /// `tensor.extract`: a search, which the host has a kernel do.
+    pub(in crate::lower) fn extract_entry(
+        &mut self,
+        sparse: &Sparse<'g>,
+        at: &[Num<'g>],
+    ) -> Result<Parts<'g>> {
+        self.assert_contains(&sparse.values.reshaped(sparse.shape.clone()), at)?;
+        // Not marked, since a body cannot iterate over it.
+        let element: Parts = sparse
+            .locate(at)
+            .iter()
+            .filter_map(|part| part.as_entry())
+            .map(|[present, value, zero]| present.select(value, zero))
+            .collect();
+        if self.predicate.is_some() {
+            return Ok(element);
+        }
+        let found = self.store(sparse.element(), &[], &[], element)?;
+        Ok(self.read(&found, &[]))
+    }
+
     /// `tensor.insert`: the host adds the entry to a list, which doubles when it is full.
     pub(in crate::lower) fn insert_entry(
         &mut self,
@@ -88,7 +109,7 @@ impl<'g> Lowerer<'g> {
         at: &[Num<'g>],
         value: &[Num<'g>],
     ) -> Result<Sparse<'g>> {
-        self.assert_contains(&Array { shape: sparse.shape.clone(), ..sparse.values.clone() }, at)?;
+        self.assert_contains(&sparse.values.reshaped(sparse.shape.clone()), at)?;
         let Table { rows, columns } = self.insertions(&sparse)?;
         let items = at.iter().map(|index| vec![index.to(I32)]).chain([value.into()]);
         let mut grown = Vec::new();

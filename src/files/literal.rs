@@ -1,34 +1,19 @@
-//! `--input`: a file, or values typed in place.
+//! A tensor typed in place.
 
-use std::path::Path;
-
-use tensel::{HostValue, Result, Tensor, Type};
+use tensel_core::host::Tensor;
 use tensel_core::mlir::Element;
 use tensel_core::scalar::Scalar;
-use tensel_core::{ensure, error};
+use tensel_core::{Result, ensure, error};
 
-pub fn read_all(inputs: &[String], types: &[Type]) -> Result<Vec<HostValue>> {
-    let (wanted, given) = (types.len(), inputs.len());
-    ensure!(
-        wanted == given,
-        Input,
-        "the function takes {wanted} arguments ({}), but {given} inputs were given",
-        tensel_core::join(types, ", ")
-    );
-    let read = |(place, (input, ty)): (usize, (&String, _))| {
-        let value = match input.split_once('=') {
-            Some((shape, values)) if !Path::new(input).exists() => {
-                typed(shape, values, place as u64).map(HostValue::Dense)
-            }
-            _ => tensel::files::read_as(input, ty),
-        };
-        value.map_err(|error| error.within(format_args!("argument {place}")))
-    };
-    inputs.iter().zip(types).enumerate().map(read).collect()
-}
-
-/// The tensor of `2x3xf32` and `1,2,3,4,5,6`, one value for all, or `random`.
-fn typed(shaped: &str, values: &str, seed: u64) -> Result<Tensor> {
+/// The tensor of `2x3xf32=1,2,3,4,5,6`. One value stands for all. `random` draws floats from -1 to 1 or
+/// small integers, the same ones for the same `seed`.
+///
+/// ```
+/// assert_eq!(tensel::files::literal("2x2xi8=7", 0)?.as_slice::<i8>()?, [7; 4]);
+/// # Ok::<(), tensel::Error>(())
+/// ```
+pub fn literal(text: &str, seed: u64) -> Result<Tensor> {
+    let (shaped, values) = text.split_once('=').unwrap_or((text, ""));
     let (mut name, mut shape) = (shaped, Vec::new());
     while let Some((Ok(extent), rest)) = name.split_once('x').map(|(extent, rest)| (extent.parse(), rest)) {
         shape.push(extent);

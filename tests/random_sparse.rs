@@ -1,0 +1,134 @@
+//! Random tensor expressions over random level formats, against the same expressions over dense tensors.
+
+mod common;
+
+use fastrand::Rng;
+use tensel::{HostValue, Program, Result, Tensor};
+use tensel_core::join;
+
+const EXPRESSIONS: u64 = 600;
+/// Compiling shaders is slow, so a GPU gets only the first ones.
+const GPU_EXPRESSIONS: u64 = 12;
+
+/// Each loop's name and extent.
+const LOOPS: [(char, usize); 3] = [('i', 4), ('j', 6), ('k', 2)];
+
+struct Operand {
+    loops: Vec<(char, usize)>,
+    encoding: String,
+}
+
+impl Operand {
+    fn random(random: &mut Rng, ranks: std::ops::RangeInclusive<usize>) -> Self {
+        let mut loops = LOOPS.to_vec();
+        random.shuffle(&mut loops);
+        loops.truncate(random.usize(ranks));
+        let mut levels: Vec<String> = loops.iter().map(|(name, _)| name.to_string()).collect();
+        random.shuffle(&mut levels);
+        let dimensions = join(loops.iter().map(|(name, _)| name), ", ");
+        let mut formats: Vec<&str> = levels
+            .iter()
+            .map(|_| ["dense", "compressed", "compressed", "loose_compressed"][random.usize(..4)])
+            .collect();
+        match random.usize(..6) {
+            _ if loops.is_empty() => return Self { loops, encoding: String::new() },
+            0 => return Self { loops, encoding: String::new() },
+            1 if loops.len() > 1 => {
+                formats =
+                    [&["compressed(nonunique)"], &["singleton(nonunique)", "singleton"][3 - loops.len()..]]
+                        .concat()
+            }
+            2 => {
+                levels.push(format!("{} mod 2", levels[0]));
+                levels[0] += " floordiv 2";
+                formats.push("dense");
+            }
+            _ => {}
+        }
+        let levels =
+            join(levels.iter().zip(formats).map(|(level, format)| format!("{level} : {format}")), ", ");
+        Self {
+            loops,
+            encoding: format!(", #sparse_tensor.encoding<{{ map = ({dimensions}) -> ({levels}) }}>"),
+        }
+    }
+
+    fn ty(&self, is_sparse: bool) -> String {
+        format!(
+            "tensor<{}i32{}>",
+            join(self.loops.iter().map(|(_, extent)| format!("{extent}x")), ""),
+            if is_sparse { &self.encoding } else { "" }
+        )
+    }
+
+    fn values(&self, random: &mut Rng) -> Result<HostValue> {
+        let (shape, density): (Vec<usize>, _) =
+            (self.loops.iter().map(|&(_, extent)| extent).collect(), random.f32().powi(2));
+        let elements: Vec<i32> = (0..shape.iter().product())
+            .map(|_: usize| if random.f32() < density { random.i32(-4..5) } else { 0 })
+            .collect();
+        Tensor::new(shape, &elements).map(HostValue::from)
+    }
+}
+
+/// `out (op) ((a (op) b) (op) c)`, or only the latter where nothing is reduced.
+fn program(operands: &[Operand; 4], ops: [&str; 3], is_sparse: bool) -> String {
+    let loops: Vec<char> = LOOPS
+        .iter()
+        .filter(|each| operands.iter().any(|operand| operand.loops.contains(each)))
+        .map(|&(name, _)| name)
+        .collect();
+    let map = |operand: &Operand| {
+        format!(
+            "affine_map<({}) -> ({})>",
+            join(&loops, ", "),
+            join(operand.loops.iter().map(|(name, _)| name), ", ")
+        )
+    };
+    let kind = |name: &char| {
+        if operands[3].loops.iter().any(|(own, _)| own == name) { "\"parallel\"" } else { "\"reduction\"" }
+    };
+    let [a, b, c, out] = operands.each_ref().map(|operand| operand.ty(is_sparse));
+    let result = if loops.len() > operands[3].loops.len() || ops[2] == "addi" { "%next" } else { "%term" };
+    format!(
+        "func.func @main(%a: {a}, %b: {b}, %c: {c}, %out: {out}) -> {out} {{
+           %r = linalg.generic {{indexing_maps = [{}], iterator_types = [{}]}} ins(%a, %b, %c : {a}, {b}, {c}) outs(%out : {out}) {{
+           ^bb0(%x: i32, %y: i32, %z: i32, %running: i32):
+             %pair = arith.{} %x, %y : i32
+             %term = arith.{} %pair, %z : i32
+             %next = arith.{} %running, %term : i32
+             linalg.yield {result} : i32
+           }} -> {out}
+           return %r : {out}
+         }}",
+        join(operands.iter().map(map), ", "),
+        join(loops.iter().map(kind), ", "),
+        ops[0],
+        ops[1],
+        ops[2]
+    )
+}
+
+#[test]
+fn every_format_gives_the_dense_meaning() -> Result<()> {
+    for seed in 0..EXPRESSIONS {
+        let random = &mut Rng::with_seed(seed);
+        let operands = [1..=3, 1..=3, 1..=2, 0..=3].map(|ranks| Operand::random(random, ranks));
+        let ops = [
+            &["muli", "muli", "addi", "subi", "minsi"][..],
+            &["muli", "muli", "addi", "andi"],
+            &["addi", "addi", "addi", "maxsi"],
+        ];
+        let ops = ops.map(|choices| choices[random.usize(..choices.len())]);
+        let inputs = operands.iter().map(|operand| operand.values(random)).collect::<Result<Vec<_>>>()?;
+        let [dense, sparse] = [false, true].map(|is_sparse| program(&operands, ops, is_sparse));
+        let expected =
+            common::runtimes()[0].load(&Program::parse("dense.mlir", dense)?, None)?.call(&inputs)?;
+        for runtime in common::runtimes().iter().filter(|runtime| seed < GPU_EXPRESSIONS || !runtime.is_gpu())
+        {
+            let found = runtime.load(&Program::parse("sparse.mlir", &*sparse)?, None)?.call(&inputs)?;
+            assert_eq!(found[0].to_dense()?, expected[0].to_dense()?, "seed {seed} on {runtime}:\n{sparse}");
+        }
+    }
+    Ok(())
+}
