@@ -12,6 +12,7 @@ use tensel_core::plan::{Executor, Loaded, Parts};
 
 use crate::backend::{AnyBackend, AnyBuffer};
 use crate::console::ProcessConsole;
+use crate::profile::{KernelProfile, profile};
 use crate::program::{about_argument, check_count, shapes};
 use crate::{DeviceValue, Program, Runtime};
 
@@ -111,13 +112,8 @@ impl Function {
 
     /// [`Self::run`], without blocking.
     pub async fn run_async(&self, arguments: Vec<DeviceValue>) -> Result<Vec<DeviceValue>> {
-        let variant = self.variant(|| arguments.iter().map(DeviceValue::shape).collect()).await?;
-        let [argument_types, result_types] = variant.loaded.plan().signature();
-        check_count(argument_types.len(), arguments.len())?;
-        let mut parts = Parts::default();
-        for (place, (argument, ty)) in arguments.into_iter().zip(argument_types).enumerate() {
-            argument.pass(&self.runtime, ty, &mut parts).map_err(|error| about_argument(place, error))?;
-        }
+        let (variant, parts) = self.take_apart(arguments).await?;
+        let result_types = &variant.loaded.plan().signature()[1];
         let mut executor = self.executor(&variant);
         let mut results = executor.call(parts, &mut ProcessConsole).await?;
         lock(&variant.idle).push(executor);
@@ -129,6 +125,23 @@ impl Function {
             DeviceValue { runtime: self.runtime.clone(), ty: ty.clone(), parts }
         };
         Ok(result_types.iter().zip(&variant.result_counts).map(result).collect())
+    }
+
+    /// Calls it several times, and gives each kernel's quickest time.
+    pub fn profile(&self, arguments: Vec<DeviceValue>) -> Result<Vec<KernelProfile>> {
+        let (variant, parts) = block_on(self.take_apart(arguments))?;
+        block_on(profile(&variant.loaded, self.runtime.stream(), &parts))
+    }
+
+    async fn take_apart(&self, arguments: Vec<DeviceValue>) -> Result<(Arc<Variant>, Parts<AnyBuffer>)> {
+        let variant = self.variant(|| arguments.iter().map(DeviceValue::shape).collect()).await?;
+        let argument_types = &variant.loaded.plan().signature()[0];
+        check_count(argument_types.len(), arguments.len())?;
+        let mut parts = Parts::default();
+        for (place, (argument, ty)) in arguments.into_iter().zip(argument_types).enumerate() {
+            argument.pass(&self.runtime, ty, &mut parts).map_err(|error| about_argument(place, error))?;
+        }
+        Ok((variant, parts))
     }
 
     fn executor(&self, variant: &Variant) -> Box<Executor<AnyBackend>> {

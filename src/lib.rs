@@ -25,11 +25,13 @@ mod console;
 mod device;
 pub mod files;
 mod function;
+mod profile;
 mod program;
 mod runtime;
 
 pub use device::Device;
 pub use function::Function;
+pub use profile::KernelProfile;
 pub use program::{Program, Stats};
 pub use runtime::{DeviceValue, Runtime};
 pub use tensel_core::host::{Entries, HostValue, Number, SparseTensor, Tensor};

@@ -88,6 +88,15 @@ pub struct Origin {
     pub kind: OpKind,
     /// Where.
     pub span: Span,
+    /// Whether it only works out the structure of sparse operands, which is safe to do early.
+    pub is_analysis: bool,
+}
+
+impl Origin {
+    /// The op's own work.
+    pub fn new(kind: OpKind, span: Span) -> Self {
+        Self { kind, span, is_analysis: false }
+    }
 }
 
 /// One step of a [`Block`].

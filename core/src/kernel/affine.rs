@@ -11,6 +11,7 @@ pub struct Affine {
 
 impl Affine {
     /// The value at a point.
+    #[inline]
     pub fn at(&self, point: &[usize]) -> i64 {
         self.offset + self.steps.iter().zip(point).map(|(step, &index)| step * index as i64).sum::<i64>()
     }

@@ -56,6 +56,7 @@ pub struct Scale {
 impl ResampledAxis {
     /// The source pixels before and after a result coordinate, and the weight of the second out of the
     /// numerator.
+    #[inline]
     pub fn taps(&self, coordinate: i64) -> ([usize; 2], i32) {
         let Scale { numerator, denominator, offset } = self.scale;
         let position = coordinate * i64::from(denominator) + i64::from(offset);

@@ -81,7 +81,7 @@ pub fn lower(module: &Module, function: &Operation, arguments: &[Type]) -> Resul
         point: Vec::new(),
         destination_presence: Vec::new(),
         reduction_identity: None,
-        origin: Origin { kind: function.kind, span: function.span },
+        origin: Origin::new(function.kind, function.span),
         depth: 0,
         op_count: 0,
     };
@@ -124,7 +124,7 @@ impl<'g> Lowerer<'g> {
         let origin = self.origin;
         let mut yields = Vec::new();
         for (place, op) in region.operations.iter().enumerate() {
-            self.origin = Origin { kind: op.kind, span: op.span };
+            self.origin = Origin::new(op.kind, op.span);
             let is_last = place + 1 == region.operations.len();
             yields = self.operation(op, is_last).map_err(|error| match error.span() {
                 Some(_) => error,

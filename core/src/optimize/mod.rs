@@ -7,6 +7,7 @@ mod clean;
 mod compose;
 mod constants;
 mod fuse;
+mod invariant;
 mod layout;
 
 use crate::ir::Function;
@@ -15,6 +16,7 @@ use crate::ir::Function;
 pub fn optimize(function: &mut Function) {
     clean::remove_dead_code(function);
     clean::remove_plain_copies(function);
+    invariant::hoist_analyses(function);
     fuse::fuse(function);
     clean::remove_plain_copies(function);
     constants::move_to_load_time(function);

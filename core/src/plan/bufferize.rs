@@ -86,9 +86,7 @@ impl Writer {
             (function.body.yields.clone(), function.body.yielded_tensors().collect());
         let origin = operations
             .first()
-            .map_or(Origin { kind: OpKind::Func(ops::Func::Func), span: Default::default() }, |first| {
-                first.origin
-            });
+            .map_or(Origin::new(OpKind::Func(ops::Func::Func), Default::default()), |first| first.origin);
         for &argument in &arguments {
             if self.is_mutable(argument) {
                 let own = self.twin(argument);

@@ -27,6 +27,7 @@ pub enum ScalarType {
 
 impl ScalarType {
     /// The bits that a value has.
+    #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Self::I1 => 1,
@@ -38,11 +39,13 @@ impl ScalarType {
     }
 
     /// The bytes that an element takes in a buffer.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
 
     /// Whether this is a floating-point type.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
@@ -90,6 +93,7 @@ pub struct Scalar {
 
 impl Scalar {
     /// The value whose bits are the low ones of `bits`.
+    #[inline]
     pub const fn from_bits(ty: ScalarType, bits: u64) -> Self {
         Self { ty, bits: bits & (u64::MAX >> (64 - ty.bits())) }
     }
@@ -121,6 +125,7 @@ impl Scalar {
     }
 
     /// Element `index` of a buffer of `ty`.
+    #[inline]
     pub fn read(ty: ScalarType, buffer: &[u8], index: usize) -> Self {
         let mut bytes = [0; 8];
         bytes[..ty.size()].copy_from_slice(&buffer[index * ty.size()..][..ty.size()]);
@@ -128,22 +133,26 @@ impl Scalar {
     }
 
     /// Overwrites element `index` of a buffer of this value's type.
+    #[inline]
     pub fn write(self, buffer: &mut [u8], index: usize) {
         let size = self.ty.size();
         buffer[index * size..][..size].copy_from_slice(&self.bits.to_le_bytes()[..size]);
     }
 
     /// Its type.
+    #[inline]
     pub const fn ty(self) -> ScalarType {
         self.ty
     }
 
     /// Its bits, extended with zeros: an integer read as unsigned.
+    #[inline]
     pub const fn bits(self) -> u64 {
         self.bits
     }
 
     /// An integer read as signed, so that `true` is -1.
+    #[inline]
     pub const fn as_i64(self) -> i64 {
         let unused = 64 - self.ty.bits();
         ((self.bits << unused) as i64) >> unused
@@ -161,6 +170,7 @@ impl Scalar {
     }
 
     /// Whether any bit is set.
+    #[inline]
     pub const fn is_true(self) -> bool {
         self.bits != 0
     }

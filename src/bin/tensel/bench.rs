@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use tensel::{Result, Runtime};
+use tensel::{KernelProfile, Result, Runtime};
 
 use crate::{Call, open, say};
 
@@ -21,6 +21,9 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// List the time of each kernel instead
+    #[arg(long, conflicts_with_all = ["runs", "json"])]
+    profile: bool,
 }
 
 fn milliseconds(time: Duration) -> f64 {
@@ -34,6 +37,9 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
     let function = runtime.load(&program, call.function())?;
     let loading = started.elapsed();
     let arguments = function.upload(&call.inputs(&program)?)?;
+    if options.profile {
+        return print_profile(&function.profile(arguments)?);
+    }
     let time = |calls: u32| {
         let started = Instant::now();
         (0..calls).try_for_each(|_| function.run(arguments.clone()).map(drop))?;
@@ -69,4 +75,15 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
     say(format_args!(
         "{runtime}\ncompiled in {compile_ms:.1} ms\nmedian {median_ms:.4} ms, least {min_ms:.4} ms, over {runs} runs"
     ))
+}
+
+fn print_profile(kernels: &[KernelProfile]) -> Result<()> {
+    let total: Duration = kernels.iter().map(|kernel| kernel.time).sum();
+    say("       ms   share     GB/s  GFLOP/s  kernel")?;
+    for KernelProfile { label, time, bytes, operations, .. } in kernels {
+        let [bandwidth, rate] = [bytes, operations].map(|&count| count as f64 / time.as_secs_f64() / 1e9);
+        let share = 100.0 * time.div_duration_f64(total);
+        say(format_args!("{:9.4}  {share:5.1}%  {bandwidth:7.1}  {rate:7.1}  {label}", milliseconds(*time)))?;
+    }
+    say(format_args!("{:9.4}  in all", milliseconds(total)))
 }

@@ -118,6 +118,7 @@ impl<'g> Lowerer<'g> {
             if is_sparse
                 || sets.iter().all(|set| set.iter().any(|&operand| problem.driver(operand).is_some()))
             {
+                self.origin.is_analysis = true;
                 let points = self.points(problem, &sets)?;
                 return if is_sparse {
                     self.sparse_result(problem, points).map(Value::Sparse)
@@ -202,6 +203,7 @@ impl<'g> Lowerer<'g> {
         row: Num<'g>,
         mut point: Vec<Option<Num<'g>>>,
     ) -> Result<(Vec<Num<'g>>, Parts<'g>, Num<'g>)> {
+        self.origin.is_analysis = false;
         let Problem { structured, space, target, .. } = *problem;
         for (l, index) in point.iter_mut().enumerate().filter(|(_, index)| index.is_none()) {
             *index = Some(match &table.columns[l] {
@@ -344,8 +346,7 @@ impl<'g> Lowerer<'g> {
     ) -> Result<()> {
         let first = &wanted[..levels_to_sort(wanted, &points.order)];
         if !first.is_empty() {
-            let keys = self.level_keys(&points.table, first, &problem.space.extents)?;
-            points.table = self.sorted(&points.table, &keys)?;
+            points.table = self.sorted_by_levels(&points.table, first, &problem.space.extents)?;
             points.order.retain(|old| {
                 !first
                     .iter()

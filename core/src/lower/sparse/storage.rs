@@ -207,6 +207,22 @@ impl<'g> Lowerer<'g> {
         levels.iter().map(key).collect()
     }
 
+    /// The rows in order of their coordinates in `levels`; equal ones keep their order.
+    pub(super) fn sorted_by_levels(
+        &mut self,
+        table: &Table<'g>,
+        levels: &[Level],
+        shape: &[Num<'g>],
+    ) -> Result<Table<'g>> {
+        let keys = self.level_keys(table, levels, shape)?;
+        let Some([first_keys, order]) = self.sort(&keys)? else { return Ok(table.clone()) };
+        let mut sorted = self.picked(table, &order)?;
+        if levels[0].coordinate == LevelCoordinate::Whole {
+            sorted.columns[levels[0].dimension] = Some(first_keys);
+        }
+        Ok(sorted)
+    }
+
     /// Stores entries that are distinct. They are already in order of the levels `order`, which may be none.
     pub(super) fn stored(
         &mut self,
@@ -215,8 +231,11 @@ impl<'g> Lowerer<'g> {
         encoding: &Arc<Encoding>,
         shape: &[Num<'g>],
     ) -> Result<Sparse<'g>> {
-        let keys = self.level_keys(entries, &encoding.levels, shape)?;
-        let entries = self.sorted(entries, &keys[..levels_to_sort(&encoding.levels, order)])?;
+        let entries = self.sorted_by_levels(
+            entries,
+            &encoding.levels[..levels_to_sort(&encoding.levels, order)],
+            shape,
+        )?;
         let keys: Vec<Array> =
             self.level_keys(&entries, &encoding.levels, shape)?.into_iter().map(|(key, _)| key).collect();
 
@@ -287,8 +306,7 @@ impl<'g> Lowerer<'g> {
         encoding: &Arc<Encoding>,
         shape: &[Num<'g>],
     ) -> Result<Sparse<'g>> {
-        let (keys, rank) = (self.level_keys(entries, &encoding.levels, shape)?, shape.len());
-        let entries = self.sorted(entries, &keys)?;
+        let (entries, rank) = (self.sorted_by_levels(entries, &encoding.levels, shape)?, shape.len());
         let (mut distinct, positions) =
             self.runs(&entries, &(0..rank).map(|d| entries[d].clone()).collect::<Vec<_>>())?;
         let (run, row) = self.segment_loops(&positions, entries.rows);

@@ -98,12 +98,12 @@ impl<'g> Lowerer<'g> {
         Ok(Table { rows: picks.len(), columns: columns.collect::<Result<_>>()? })
     }
 
-    /// The rows in order of `keys`; equal ones keep their order.
-    pub(super) fn sorted(&mut self, table: &Table<'g>, keys: &[Key<'g>]) -> Result<Table<'g>> {
-        let mut order: Option<Array> = None;
+    /// A stable sort by several keys: the first of them in order, and where each row came from.
+    pub(super) fn sort(&mut self, keys: &[Key<'g>]) -> Result<Option<[Array<'g>; 2]>> {
+        let mut so_far: Option<[Array; 2]> = None;
         for (key, bound) in keys.iter().rev() {
-            let key = self
-                .column(table.rows, |row| key.at(&[order.as_ref().map_or(row, |order| order.at(&[row]))]))?;
+            let earlier = |row: Num<'g>| so_far.as_ref().map_or(row, |[_, order]| order.at(&[row]));
+            let key = self.column(key.len(), |row| key.at(&[earlier(row)]))?;
             let (sorted, step) = (self.unwritten(I32, &key.shape)?, self.unwritten(I32, &key.shape)?);
             self.push(Action::Sort {
                 keys: key.planes[0],
@@ -111,12 +111,9 @@ impl<'g> Lowerer<'g> {
                 sorted: sorted.planes[0],
                 order: step.planes[0],
             });
-            order = Some(match order {
-                Some(earlier) => self.column(table.rows, |row| earlier.at(&[step.at(&[row])]))?,
-                None => step,
-            });
+            so_far = Some([sorted, self.column(key.len(), |row| earlier(step.at(&[row])))?]);
         }
-        order.map_or_else(|| Ok(table.clone()), |order| self.picked(table, &order))
+        Ok(so_far)
     }
 
     /// The numbers of the rows that pass `test`, and for each row how many before it do.

@@ -75,6 +75,13 @@ impl<'g> Lowerer<'g> {
         );
         takes(element).then_some(()).ok_or_else(|| unsupported_type(element))?;
 
+        let counts_bits = matches!(kind, Tosa::Clz | Tosa::LogicalLeftShift | Tosa::LogicalRightShift);
+        ensure!(
+            !counts_bits || element.bits()? == element.storage()?.bits(),
+            Unsupported,
+            "{element} is not supported"
+        );
+
         let (shape, at) = self.broadcast_operands(op, &arrays)?;
         let args: Vec<Num> = arrays.iter().zip(&at[1..]).map(|(array, at)| array.at(at)).collect();
         let value = match primitive {
