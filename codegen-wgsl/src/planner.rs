@@ -36,6 +36,7 @@ impl<'a> Planner<'a> {
                     }
                 }
                 let nest = self.in_whole_words(&nest).unwrap_or_else(|| nest.resampling_by_gathers());
+                let nest = self.flattened(&nest).unwrap_or(nest);
                 self.separate(&nest).unwrap_or_else(|| self.nest(&nest, true))?;
             }
         }

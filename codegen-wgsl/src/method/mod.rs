@@ -10,6 +10,7 @@ mod transposition;
 pub(crate) use contraction::Contracting;
 pub(crate) use grid::Grid;
 pub(crate) use scan::{scan, sort};
+pub(crate) use schedule::{SHORT_LOOP, vector_len};
 pub(crate) use segmented::MergePath;
 use tensel_core::Result;
 use tensel_core::kernel::{Access, Kernel, Nest};

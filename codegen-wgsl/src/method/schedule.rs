@@ -7,7 +7,7 @@ use crate::Target;
 use crate::shader::{FoldGroup, VECTOR_BYTES, loop_trips};
 
 /// An odd loop up to this long, such as over the colours of a pixel, goes into a tile whole.
-const SHORT_LOOP: usize = 7;
+pub(crate) const SHORT_LOOP: usize = 7;
 /// A window of more points than this is shared among lanes.
 const LARGEST_WINDOW: usize = 1024;
 /// The outputs of overlapping windows that one invocation keeps in registers.
@@ -20,7 +20,7 @@ const LEAST_COLUMNS: usize = 8;
 const TRIPS_WORTH_SPLITTING: usize = 32;
 
 /// How many points along loop `l` fill the vectors of the accesses that it moves through in order.
-pub(super) fn vector_len(kernel: &Kernel, nest: &Nest, l: usize) -> usize {
+pub(crate) fn vector_len(kernel: &Kernel, nest: &Nest, l: usize) -> usize {
     let size = |access: &Access| {
         (access.address.steps[l].abs() == 1).then(|| kernel.operands[access.operand].ty.size())
     };

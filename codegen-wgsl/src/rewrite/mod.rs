@@ -1,6 +1,7 @@
 //! Says one nest as several that suit the device better. Every piece is again a nest, so these rewrites
 //! serve all methods.
 
+mod flatten;
 mod separable;
 mod split;
 mod words;
