@@ -19,6 +19,7 @@ mod scan;
 mod segmented;
 mod select;
 mod simd;
+mod softmax;
 mod sort;
 mod team;
 mod window;

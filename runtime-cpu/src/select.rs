@@ -11,6 +11,7 @@ use crate::relayout::Relayout;
 use crate::resample::Resize;
 use crate::scan::Scan;
 use crate::segmented::Segmented;
+use crate::softmax::Softmax;
 use crate::sort::Sort;
 use crate::window::{Depthwise, Pool};
 use crate::winograd::Winograd;
@@ -54,7 +55,8 @@ fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Option<Box<dyn Me
             winograd => boxed(winograd),
         },
         Structure::Segmented => boxed(Segmented::new(kernel, nest)?),
-        Structure::Map | Structure::Reduce | Structure::Ordered => None,
+        Structure::Reduce => boxed(Softmax::new(nest)),
+        Structure::Map | Structure::Ordered => None,
     })
 }
 

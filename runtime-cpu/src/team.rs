@@ -118,7 +118,8 @@ impl Team {
         let job = Job { items, tasks: tasks.min(items), work };
         for (index, member) in shared.members.iter().enumerate() {
             member.taken.store(0, Relaxed);
-            if (1..job.tasks).contains(&index) && !member.is_awake.swap(true, Relaxed) {
+            if (1..job.tasks).contains(&index) && !member.is_awake.load(Relaxed) {
+                member.is_awake.store(true, Relaxed);
                 let shared = Arc::clone(&self.0);
                 rayon::spawn(move || shared.help(index));
             }

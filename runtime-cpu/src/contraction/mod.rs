@@ -31,7 +31,7 @@ use tiles::Multiplication;
 /// second-level cache.
 const PANEL_BYTES: usize = 288 << 10;
 /// The rows of an unpacked factor that are streamed side by side.
-const STREAMS: usize = 32;
+const STREAMS: usize = 16;
 
 pub struct Contraction {
     operands: [usize; 2],
@@ -342,6 +342,7 @@ impl<'a> Worker<'a> {
                         steps,
                         panel,
                         panel_pitch,
+                        ahead: if let Panels::Packed(..) = of.panels { of.slice_len() } else { 0 },
                         start,
                         start_pitch,
                         correction,

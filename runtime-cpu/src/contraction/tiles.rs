@@ -37,6 +37,8 @@ pub struct Multiplication<'a> {
     pub steps: Range<usize>,
     pub panel: &'a [Cell<i32>],
     pub panel_pitch: usize,
+    /// How far on the panel that is used next lies, or 0.
+    pub ahead: usize,
     /// What the sums start from, in rows that are `start_pitch` apart. Empty for zeros.
     pub start: &'a [Cell<i32>],
     pub start_pitch: usize,
@@ -127,16 +129,18 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
     }
     let (mut sums, mut starts) = ([shared; ROWS], [std::ptr::null(); ROWS]);
     unrolled!(row in ROWS, {
-        let index = (rows.start + row).min(rows.end - 1);
-        starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4);
-        if job.start_pitch != 0 {
-            unrolled!(vector in VECTORS, sums[row][vector] += simd.load(job.start, index * job.start_pitch + vector * lanes));
-        }
+    let index = (rows.start + row).min(rows.end - 1);
+    starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4);
     });
+    if job.start_pitch != 0 {
+        unrolled!(row in ROWS, {
+            let start = simd.load_strided::<i32, VECTORS>(job.start, (rows.start + row).min(rows.end - 1) * job.start_pitch, lanes);
+            unrolled!(vector in VECTORS, sums[row][vector] += start[vector]);
+        });
+    }
     let mut panel = job.panel.checked(0, (offsets.len() - 1) * job.panel_pitch + VECTORS * lanes);
-    // The next part of the factor follows this one. The first few tiles fetch it between them.
-    let (ahead, is_alone) = (offsets.len() * job.panel_pitch, job.rows.len() <= ROWS);
-    let own_line = ahead + number % VECTORS * (LINE / 4);
+    // The first few tiles fetch what comes next between them, each its own line of every row.
+    let ahead = job.ahead + number % VECTORS * (LINE / 4);
     for &offset in offsets {
         let mut columns = zeros;
         // SAFETY: the panel was checked up to the end of its last row.
@@ -146,10 +150,8 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
             let element = simd.splat(unsafe { starts[row].add(offset as usize).cast::<i32>().read_unaligned() });
             unrolled!(vector in VECTORS, sums[row][vector] = P::add(simd, sums[row][vector], element, columns[vector]));
         });
-        if is_alone {
-            unrolled!(vector in VECTORS, simd.prefetch(panel.wrapping_add(ahead + vector * lanes)));
-        } else if VECTORS > 1 {
-            simd.prefetch(panel.wrapping_add(own_line));
+        if VECTORS > 1 {
+            simd.prefetch(panel.wrapping_add(ahead));
         }
         panel = panel.wrapping_add(job.panel_pitch);
     }

@@ -4,7 +4,9 @@ use super::*;
 
 /// What a lane of each factor holds.
 pub trait Product {
-    const IS_FLOAT: bool = false;
+    /// How many numbers a lane holds.
+    const PARTS: usize;
+    const IS_FLOAT: bool = Self::PARTS == 1;
 
     /// Adds the products of the parts of each lane to that lane of `sums`.
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s;
@@ -23,7 +25,7 @@ pub struct Words;
 pub struct SignedBytes;
 
 impl Product for Floats {
-    const IS_FLOAT: bool = true;
+    const PARTS: usize = 1;
 
     #[inline(always)]
     fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
@@ -32,6 +34,8 @@ impl Product for Floats {
 }
 
 impl Product for Words {
+    const PARTS: usize = 2;
+
     #[inline(always)]
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
         simd.dot_words(sums, lhs.bitcast(), rhs.bitcast())
@@ -39,6 +43,8 @@ impl Product for Words {
 }
 
 impl Product for SignedBytes {
+    const PARTS: usize = 4;
+
     #[inline(always)]
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
         simd.dot_bytes(sums, lhs.bitcast(), rhs.bitcast())

@@ -183,6 +183,16 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn gather(self, table: &[Cell<u32>], indices: Self::u32s) -> Option<Self::u32s> {
+        let last = i32::try_from(table.len().checked_sub(1)?).ok()?;
+        // SAFETY: `self` proves the instruction set, and every index is clamped to the table.
+        Some(
+            unsafe { _mm512_i32gather_epi32::<4>(indices.min(last as u32).into(), table.as_ptr().cast()) }
+                .simd_into(self),
+        )
+    }
+
+    #[inline(always)]
     fn scale(self, x: Self::f32s, n: Self::f32s) -> Self::f32s {
         intrinsics!(Avx512, self, (x: __m512 = x, n: __m512 = n) -> __m512 { _mm512_scalef_ps(x, n) })
     }

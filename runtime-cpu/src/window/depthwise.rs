@@ -17,7 +17,7 @@ use crate::loops::{self, Point, inside};
 use crate::memory::cast;
 use crate::outlet::Outlet;
 use crate::prelude::Tables;
-use crate::simd::product::{Floats, Product, Words};
+use crate::simd::product::{Floats, Product, SignedBytes, Words};
 use crate::simd::widen::{Bf16, F16, Same, Signed, Unsigned, Widen};
 use crate::simd::*;
 use crate::team::Team;
@@ -62,10 +62,19 @@ impl Depthwise {
         };
         let (channel, term, inner) = (along + 1, nest.folds[0].term, Vec::from_iter(nest.inner()));
         let in_words = fits_a_word(nest, input) && fits_a_word(nest, weights);
+        let is_signed_byte =
+            |factor: &Factor| nest.body[factor.load].ty == ScalarType::I8 && factor.cast == Cast::Signed;
+        let in_bytes = preparation.level.has_byte_dot()
+            && is_signed_byte(input)
+            && is_signed_byte(weights)
+            && weights.zero_point == 0
+            && i8::try_from(input.zero_point).is_ok();
+        let mask = if in_bytes { 0xff } else { 0xffff };
         let kernel = match (nest.body[term].ty, nest.body[input.load].ty, input.cast) {
             (ScalarType::F32, ScalarType::F32, _) => convolve::<Same<f32>, Floats>,
             (ScalarType::F32, ScalarType::F16, _) => convolve::<F16, Floats>,
             (ScalarType::F32, ScalarType::BF16, _) => convolve::<Bf16, Floats>,
+            (ScalarType::I32, ..) if in_bytes => convolve::<Unsigned, SignedBytes>,
             (ScalarType::I32, ScalarType::I8, Cast::Signed) if in_words => convolve::<Signed<i8, i32>, Words>,
             (ScalarType::I32, ScalarType::I8, _) if in_words => convolve::<Unsigned, Words>,
             (ScalarType::I32, _, _) if in_words => convolve::<Signed<i16, i32>, Words>,
@@ -89,8 +98,8 @@ impl Depthwise {
         let mut with_weights = nest.clone();
         let mut weight = with_weights.body.cast(weights.cast, weights.load, nest.body[term].ty);
         if in_words {
-            // With a high word of 0, a pair of words multiplies by the low one alone.
-            for (op, constant) in [(BinaryOp::Sub, weights.zero_point as i32), (BinaryOp::And, 0xffff)] {
+            // With zeros above it, only the low part of a lane takes part in a product.
+            for (op, constant) in [(BinaryOp::Sub, weights.zero_point as i32), (BinaryOp::And, mask)] {
                 let constant = with_weights.body.constant(constant);
                 weight = with_weights.body.apply(op, &[weight, constant]);
             }
@@ -125,7 +134,7 @@ impl Depthwise {
             taps: Taps::new(nest, &inner, input.access, down),
             reaches,
             weights,
-            zero_point: input.zero_point as i32,
+            zero_point: input.zero_point as i32 & mask,
             kernel,
             outlet: Outlet::new(preparation, nest, &[along], (channel, nest.extents[channel]))?,
         }))
@@ -161,16 +170,29 @@ impl Method for Depthwise {
 
 fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
     match row.of.sliding {
-        Some(1) => vectorized!(level, |simd| slide::<_, W, P, 1>(simd, row)),
-        Some(_) => vectorized!(level, |simd| slide::<_, W, P, 2>(simd, row)),
-        None => vectorized!(level, |simd| convolve_row::<_, W, P>(simd, row)),
+        Some(1) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 1>(simd, row)
+        }),
+        Some(_) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 2>(simd, row)
+        }),
+        None => vectorized!(level, |simd| if P::suits(simd) {
+            convolve_row::<_, W, P>(simd, row)
+        }),
     }
 }
 
 /// A 3x3 window and its weights stay in registers, and each step along the row loads only the new columns.
 #[inline(always)]
 fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) {
+    /// Puts a column of bytes into each lane of its first vector, so that one instruction multiplies it.
+    #[inline(always)]
+    fn stacked<S: Isa, P: Product>(column: [S::i32s; 3]) -> [S::i32s; 3] {
+        if P::PARTS == 4 { [column[0] | column[1] << 8 | column[2] << 16; 3] } else { column }
+    }
+
     let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
+    let height = if P::PARTS == 4 { 1 } else { 3 };
     let (width, step) = (of.extents[of.along], of.taps.address.steps[of.along] as usize);
     let (zero, padding) = (simd.splat(0_i32), simd.splat(of.zero_point));
     // For each row of the window, where its first tap is; for each column, the pixels that have it.
@@ -179,17 +201,20 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
         .filter(|tap| tap.get() % 3 == 0)
         .for_each(|tap| starts[tap.get() / 3] = Some((origin + of.taps.offsets[tap.get()]) as usize));
     unrolled!(x in 3, reaches[x] = (of.reaches[x].0.start, of.reaches[x].0.len()));
+    let (table, mut places) = (of.weights.get::<i32>(0, 0), [0; 9]);
+    places.iter_mut().zip(&of.reaches).for_each(|(place, (_, own))| *place = *own);
     let row_step = of.taps.offsets[3] as usize;
     let whole = starts[0].filter(|_| taps.len() == 9 && of.taps.offsets[3] >= 0);
     for channel in simd.steps::<i32>(target.columns) {
         let mut bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
         let (mut weights, mut window) = ([[zero; 3]; 3], [[padding; 3]; 3]);
-        unrolled!(x in 3, unrolled!(y in 3, {
-            weights[x][y] = simd.load(of.weights.get::<i32>(0, 0), of.reaches[y * 3 + x].1 + channel);
-            if !P::IS_FLOAT {
-                bias -= P::add(simd, zero, padding, weights[x][y]);
-            }
-        }));
+        unrolled!(x in 3, {
+            unrolled!(y in 3, weights[x][y] = simd.load(table, places[y * 3 + x] + channel));
+            weights[x] = stacked::<S, P>(weights[x]);
+            unrolled!(y in 3, if y < height && !P::IS_FLOAT {
+                bias -= P::add(simd, zero, stacked::<S, P>([padding; 3])[y], weights[x][y]);
+            });
+        });
         macro_rules! column {
             ($pixel:expr, $x:expr) => {{
                 let (mut column, at) = ([padding; 3], $pixel * step + $x * (step / STRIDE) + channel);
@@ -202,7 +227,7 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
                         column[y] = W::load(simd, image, start.wrapping_add(at)).bitcast();
                     });
                 }
-                column
+                stacked::<S, P>(column)
             }};
         }
         unrolled!(x in 3 - STRIDE, window[x + STRIDE] = column!(0, x));
@@ -218,7 +243,9 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
                     _ => [window[2], column!(pixel, 1), column!(pixel, 2)],
                 };
                 let mut sum = bias;
-                unrolled!(x in 3, unrolled!(y in 3, sum = P::add(simd, sum, window[x][y], weights[x][y])));
+                unrolled!(x in 3, unrolled!(y in 3, if y < height {
+                sum = P::add(simd, sum, window[x][y], weights[x][y]);
+                }));
                 sum
             },
         );

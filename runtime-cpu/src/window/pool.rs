@@ -33,8 +33,6 @@ pub struct Pool {
     /// The pixels of the result that are made at a time.
     chunk: usize,
     down: Taps,
-    /// How many rows of a window the one above it did not cover.
-    fresh_rows: usize,
     /// The pass down the window, if there is one, and the pass that makes the results.
     first: Option<Sweeper>,
     last: Sweeper,
@@ -180,12 +178,6 @@ impl Pool {
             others: (0..row.along).collect(),
             chunk,
             down: Taps::new(nest, &down, input, guards),
-            fresh_rows: row
-                .along
-                .checked_sub(1)
-                .zip(down.last())
-                .and_then(|(y, &tap)| input.address.steps[y].checked_div(input.address.steps[tap]))
-                .map_or(rows, |stride| stride.unsigned_abs() as usize),
             first: (!is_direct).then_some(first),
             last,
             size: between.size(),
@@ -223,17 +215,7 @@ impl Pool {
             let (start, len) = (self.paddings[self.down.len() - taps.len()], part.len() * pitch - gap);
             sweep(
                 launch.level,
-                &Sweep {
-                    to,
-                    from,
-                    taps,
-                    first_cold: taps.len().saturating_sub(self.fresh_rows),
-                    start,
-                    pixels: 1,
-                    channels: len,
-                    step: len,
-                    factors: &[],
-                },
+                &Sweep { to, from, taps, start, pixels: 1, channels: len, step: len, factors: &[] },
             );
         }
     }
@@ -272,16 +254,7 @@ impl Pool {
             let start = self.paddings[self.down.len() * row.taps - count];
             (self.last)(
                 launch.level,
-                &Sweep {
-                    to,
-                    from,
-                    taps: &taps[..count],
-                    first_cold: count.saturating_sub(self.fresh_rows * across.len()),
-                    start,
-                    pixels,
-                    factors,
-                    ..whole
-                },
+                &Sweep { to, from, taps: &taps[..count], start, pixels, factors, ..whole },
             );
             pixel += pixels;
         }
@@ -335,17 +308,7 @@ impl Method for Pool {
                 let (to, factors) =
                     (finisher.block(&point), self.factors(launch, &point, &factors[..pixels]));
                 let (start, step) = (self.identity, stride * pitch);
-                let sweep = Sweep {
-                    to,
-                    from: row,
-                    taps: across,
-                    first_cold: usize::MAX,
-                    start,
-                    pixels,
-                    channels,
-                    step,
-                    factors,
-                };
+                let sweep = Sweep { to, from: row, taps: across, start, pixels, channels, step, factors };
                 if let Some(first) = self.first {
                     self.combine_down(first, launch, &point, pixels, row, down);
                     (self.last)(launch.level, &sweep);

@@ -11,8 +11,6 @@ use crate::simd::*;
 
 /// Results are made this many vectors at a time, so that each tap's bookkeeping is shared.
 pub const GROUP: usize = 4;
-/// How many bytes ahead cold rows are fetched.
-const AHEAD: usize = 4096;
 
 /// `to[pixel * channels + c]` becomes `start` combined with `from[tap + pixel * step + c]` for every tap.
 #[derive(Clone, Copy)]
@@ -20,8 +18,6 @@ pub struct Sweep<'a> {
     pub to: &'a [Cell<u8>],
     pub from: &'a [Cell<u8>],
     pub taps: &'a [Cell<usize>],
-    /// The taps from this one on read rows that are not in the cache yet.
-    pub first_cold: usize,
     pub start: Scalar,
     pub pixels: usize,
     pub channels: usize,
@@ -78,11 +74,7 @@ fn run<S: Isa, W: Widen, R: Reducer<W::To>>(simd: S, sweep: Sweep) {
                 start,
                 sweep.taps.len(),
                 #[inline(always)]
-                |tap| { let at = sweep.taps[tap].get() + $at;
-                if tap >= sweep.first_cold {
-                    unrolled!(index in GROUP, simd.prefetch(from.as_ptr().wrapping_add(at + index * $step + AHEAD / size_of::<W::From>())));
-                }
-                W::load_strided(simd, from, at, $step) },
+                |tap| W::load_strided(simd, from, sweep.taps[tap].get() + $at, $step),
             )
         };
     }
@@ -94,12 +86,21 @@ fn run<S: Isa, W: Widen, R: Reducer<W::To>>(simd: S, sweep: Sweep) {
             }
         };
     }
-    if sweep.pixels == 1 || (sweep.step == sweep.channels && sweep.factors.len() <= 1) {
-        for first in Steps::new(len, GROUP * lanes) {
-            let totals = combined!(first, lanes);
-            unrolled!(index in GROUP, if first + index * lanes < len {
-                simd.store_first(to, first + index * lanes, len - first - index * lanes, scaled!(totals[index], 0));
-            });
+    let is_one_run = sweep.pixels == 1 || (sweep.step == sweep.channels && sweep.factors.len() <= 1);
+    if is_one_run || sweep.channels.next_multiple_of(GROUP * lanes) * 4 <= sweep.channels * 5 {
+        let (runs, len) = if is_one_run { (1, len) } else { (sweep.pixels, sweep.channels) };
+        for run in 0..runs {
+            for first in Steps::new(len, GROUP * lanes) {
+                let mut totals = combined!(run * sweep.step + first, lanes);
+                unrolled!(index in GROUP, totals[index] = scaled!(totals[index], run));
+                if first + GROUP * lanes <= len {
+                    simd.store_strided(to, run * len + first, lanes, &totals);
+                    continue;
+                }
+                unrolled!(index in GROUP, if first + index * lanes < len {
+                    simd.store_first(to, run * len + first + index * lanes, len - first - index * lanes, totals[index]);
+                });
+            }
         }
         return;
     }

@@ -281,6 +281,7 @@ impl Method for Winograd {
                             steps: 0..shape.inputs,
                             panel: cast(self.panel(panel, point)),
                             panel_pitch: width,
+                            ahead: shape.inputs * width,
                             start: &[],
                             start_pitch: 0,
                             correction: &[],

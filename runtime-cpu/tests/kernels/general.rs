@@ -5,9 +5,9 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::*;
 use tensel_core::scalar::BinaryOp::*;
 use tensel_core::scalar::ScalarType::{self, *};
-use tensel_core::scalar::{BinaryOp, Comparison, Op, Scalar};
+use tensel_core::scalar::{BinaryOp, Comparison, Op, Scalar, UnaryOp};
 
-use crate::support::{Case, bytes_of, check, for_seeds, pick, random};
+use crate::support::{Case, bytes_of, check, expect_mostly, for_seeds, pick, random};
 
 /// Extents with at most about `points` points in all.
 fn extents(rng: &mut Rng, loops: usize, mut points: usize) -> Vec<usize> {
@@ -178,6 +178,30 @@ fn reductions_in_stages() {
         }
         trap_sometimes(&mut case, &all);
         case.check();
+    });
+}
+
+#[test]
+fn softmaxes() {
+    expect_mostly("softmax", 60, |rng| {
+        let extents = extents(rng, 2, 12_000);
+        let (mut case, loops) =
+            (Case::new(rng, &extents[..1], &extents[1..]), pick(rng, &[[0, 1], [0, 1], [0, 1], [1, 0]]));
+        let access = case.tensor(Usage::Read, F32, &loops);
+        for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 200.0] {
+            Scalar::from(odd).write(&mut case.data[access.operand], rng.usize(..extents[0] * extents[1]));
+        }
+        let element = case.load_or(access, 0_f32.into());
+        let greatest = case.reduce(0, pick(rng, &[Max, MaxNumber]), element);
+        let difference = case.binary(Sub, element, greatest);
+        let power = case.nest.body.apply(UnaryOp::Exp, &[difference]);
+        let (sum, one) = (case.reduce(1, Add, power), case.nest.body.constant(1_f32));
+        let reciprocal = case.binary(Div, one, sum);
+        let value =
+            if rng.bool() { case.binary(Div, power, sum) } else { case.binary(Mul, power, reciprocal) };
+        case.store(value, &loops);
+        // The reference adds a row up in order, which loses more than the runtime does.
+        case.check_with(|expected, actual| (actual.as_f64() / expected.as_f64() - 1.0).abs() < 1e-4)
     });
 }
 
