@@ -69,6 +69,11 @@ impl Program {
         }
     }
 
+    /// How it is compiled.
+    pub fn options(&self) -> Options {
+        self.options
+    }
+
     /// The same program, to be compiled with other options.
     #[must_use]
     pub fn with_options(self, options: Options) -> Self {
@@ -85,9 +90,9 @@ impl Program {
                 problems.extend((op.kind == OpKind::Unknown).then(|| text.explain(text.unknown_op(op.span))))
             });
             if problems.len() == known && symbol.has_body() {
-                let lowered = symbol
-                    .signature()
-                    .and_then(|[arguments, _]| tensel_core::lower::lower(&self.module, symbol, arguments));
+                let lowered = symbol.signature().and_then(|[arguments, _]| {
+                    tensel_core::lower::lower(&self.module, symbol, arguments, false)
+                });
                 problems.extend(lowered.err().map(|error| text.explain(error.at(symbol.span))));
             }
         }

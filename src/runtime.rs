@@ -12,7 +12,7 @@ use tensel_core::{Result, ensure};
 
 use crate::backend::{AnyBackend, AnyBuffer};
 use crate::function::lock;
-use crate::{Device, Function, Program};
+use crate::{Device, Function, Options, Program};
 
 /// An open device. Clones share it, and any thread may use one.
 #[derive(Clone)]
@@ -89,7 +89,19 @@ impl Runtime {
 
     /// [`Self::load`], without blocking.
     pub async fn load_async(&self, program: &Program, function: Option<&str>) -> Result<Function> {
-        Function::load(self.clone(), program.clone(), function).await
+        Function::load(self.clone(), self.specialize(program), function).await
+    }
+
+    /// `program` as this device would compile it, for [`Program::plan`] and its kin.
+    pub fn specialize(&self, program: &Program) -> Program {
+        let options = program.options();
+        program
+            .clone()
+            .with_options(Options { row_kernels: options.row_kernels && self.has_row_kernels(), ..options })
+    }
+
+    fn has_row_kernels(&self) -> bool {
+        !self.is_gpu() && !matches!(*lock(&self.0.first), AnyBackend::Reference(_))
     }
 
     /// Copies `value` to the device, as a `ty`. A sparse type may have any encoding.
@@ -108,7 +120,7 @@ impl Runtime {
         function: Option<&str>,
         inputs: &[HostValue],
     ) -> Result<Vec<(String, String)>> {
-        let kernels = program.rehearse(function, inputs)?.kernels;
+        let kernels = self.specialize(program).rehearse(function, inputs)?.kernels;
         match self.stream() {
             #[cfg(feature = "gpu")]
             AnyBackend::Gpu(gpu) => Ok(kernels

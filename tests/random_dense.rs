@@ -319,7 +319,9 @@ fn shortcuts_and_runtimes_agree_with_the_oracle() -> Result<()> {
     for seed in 0..PROGRAMS {
         let (text, inputs) = random_program(seed)?;
         let program = Program::parse("random.mlir", &*text)?;
-        let with = |optimize, in_place| program.clone().with_options(Options { optimize, in_place });
+        let with = |optimize, in_place| {
+            program.clone().with_options(Options { optimize, in_place, ..Options::default() })
+        };
         let expected = reference.load(&with(false, false), None)?.call(&inputs)?;
         for variant in
             [with(true, false), with(false, true), Program::parse("printed.mlir", program.to_string())?]

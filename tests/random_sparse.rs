@@ -61,9 +61,8 @@ impl Operand {
         )
     }
 
-    fn values(&self, random: &mut Rng) -> Result<HostValue> {
-        let (shape, density): (Vec<usize>, _) =
-            (self.loops.iter().map(|&(_, extent)| extent).collect(), random.f32().powi(2));
+    fn values(&self, random: &mut Rng, density: f32) -> Result<HostValue> {
+        let shape: Vec<usize> = self.loops.iter().map(|&(_, extent)| extent).collect();
         let elements: Vec<i32> = (0..shape.iter().product())
             .map(|_: usize| if random.f32() < density { random.i32(-4..5) } else { 0 })
             .collect();
@@ -120,7 +119,9 @@ fn every_format_gives_the_dense_meaning() -> Result<()> {
             &["addi", "addi", "addi", "maxsi"],
         ];
         let ops = ops.map(|choices| choices[random.usize(..choices.len())]);
-        let inputs = operands.iter().map(|operand| operand.values(random)).collect::<Result<Vec<_>>>()?;
+        let density = random.f32().powi(2);
+        let inputs =
+            operands.iter().map(|operand| operand.values(random, density)).collect::<Result<Vec<_>>>()?;
         let [dense, sparse] = [false, true].map(|is_sparse| program(&operands, ops, is_sparse));
         let expected =
             common::runtimes()[0].load(&Program::parse("dense.mlir", dense)?, None)?.call(&inputs)?;
@@ -128,6 +129,71 @@ fn every_format_gives_the_dense_meaning() -> Result<()> {
         {
             let found = runtime.load(&Program::parse("sparse.mlir", &*sparse)?, None)?.call(&inputs)?;
             assert_eq!(found[0].to_dense()?, expected[0].to_dense()?, "seed {seed} on {runtime}:\n{sparse}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn sums_and_products_of_matrices_in_every_order() -> Result<()> {
+    let random = &mut Rng::with_seed(0);
+    // The last shape has so many columns that a product does without a workspace.
+    for (case, [m, k, n]) in [[7, 5, 9], [0, 3, 2], [3, 0, 2], [70, 90, 130], [300, 2, 2], [2, 2, 40_000]]
+        .into_iter()
+        .cycle()
+        .take(48)
+        .enumerate()
+    {
+        let ty = |[rows, columns]: [usize; 2], bit: usize, is_sparse: bool| {
+            let levels = ["i : dense, j : compressed", "j : dense, i : compressed"][(case / 6) >> bit & 1];
+            format!(
+                "tensor<{rows}x{columns}xi32{}>",
+                if is_sparse {
+                    format!(", #sparse_tensor.encoding<{{ map = (i, j) -> ({levels}) }}>")
+                } else {
+                    String::new()
+                }
+            )
+        };
+        let program = |is_sparse| {
+            let (a, b, c, x, y) = (
+                ty([m, k], 0, is_sparse),
+                ty([k, n], 1, is_sparse),
+                ty([m, n], 2, is_sparse),
+                format!("tensor<{m}xi32>"),
+                format!("tensor<{n}xi32>"),
+            );
+            Program::parse(
+                "matrices.mlir",
+                format!(
+                    "func.func @main(%a: {a}, %b: {b}, %c: {c}, %x: {x}, %y: {y}) -> ({c}, {y}) {{
+                   %none = {} : {c}
+                   %product = linalg.matmul ins(%a, %b : {a}, {b}) outs(%none : {c}) -> {c}
+                   %difference = linalg.sub ins(%product, %c : {c}, {c}) outs(%none : {c}) -> {c}
+                   %columns = linalg.vecmat ins(%x, %difference : {x}, {c}) outs(%y : {y}) -> {y}
+                   return %difference, %columns : {c}, {y}
+                 }}",
+                    if is_sparse { "tensor.empty()" } else { "arith.constant dense<0>" }
+                ),
+            )
+        };
+        let mut values = |shape: &[usize], density| {
+            Operand { loops: shape.iter().map(|&extent| (' ', extent)).collect(), encoding: String::new() }
+                .values(random, density)
+        };
+        let inputs = [
+            values(&[m, k], 0.3)?,
+            values(&[k, n], 20.0 / (60.0 + n as f32))?,
+            values(&[m, n], 0.5)?,
+            values(&[m], 1.0)?,
+            values(&[n], 1.0)?,
+        ];
+        let expected = common::runtimes()[0].load(&program(false)?, None)?.call(&inputs)?;
+        for runtime in common::runtimes().iter().filter(|runtime| case < 3 || !runtime.is_gpu()) {
+            for (found, expected) in runtime.load(&program(true)?, None)?.call(&inputs)?.iter().zip(&expected)
+            {
+                assert_eq!(found.to_dense()?, expected.to_dense()?, "case {case} on {runtime}");
+            }
         }
     }
     Ok(())

@@ -25,6 +25,7 @@ impl<'a> Planner<'a> {
 
     pub fn plan(mut self) -> Result<Program> {
         match self.kernel.work.clone() {
+            Work::Rows { kind, .. } => tensel_core::bail!(Bug, "the row kernel {kind:?} is not for a GPU"),
             Work::Scan => method::scan(&mut self, 0, 1)?,
             Work::Sort { bound } => method::sort(&mut self, bound)?,
             Work::Nest(nest) => {

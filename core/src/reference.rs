@@ -11,6 +11,8 @@ use crate::kernel::{Access, Fold, Kernel, Nest, Source, Step, Work};
 use crate::scalar::{BinaryOp, Comparison, Scalar, ScalarType};
 
 /// Runs `kernel` on the bytes of its operands. Gives the least code of the traps that fired.
+///
+/// It takes no row kernel: those are compared with the nests that can do their work.
 pub fn evaluate(kernel: &Kernel, buffers: &mut [Vec<u8>], params: &[Scalar]) -> Option<u32> {
     let element = |buffer: &[u8], index| Scalar::read(ScalarType::I32, buffer, index).as_i64() as i32;
     let inputs = || (0..kernel.operands[0].len).map(|index| element(&buffers[0], index));
@@ -19,6 +21,7 @@ pub fn evaluate(kernel: &Kernel, buffers: &mut [Vec<u8>], params: &[Scalar]) -> 
             let nest = &nest.resampling_by_gathers();
             return Evaluator::new(kernel, nest, buffers, params).run();
         }
+        Work::Rows { .. } => unreachable!("the evaluator takes no row kernel"),
         Work::Scan => {
             let mut sums = vec![0_i32];
             inputs().for_each(|count| sums.push(sums[sums.len() - 1].wrapping_add(count)));
@@ -239,6 +242,11 @@ impl Backend for Reference {
     }
 
     fn prepare(&mut self, kernel: &Kernel, _: &[Option<&Self::Buffer>], _: &str) -> Result<Kernel> {
+        crate::ensure!(
+            !matches!(kernel.work, Work::Rows { .. }),
+            Bug,
+            "only the CPU runtime has row kernels"
+        );
         Ok(kernel.clone())
     }
 

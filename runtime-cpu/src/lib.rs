@@ -15,6 +15,7 @@ mod pattern;
 mod prelude;
 mod relayout;
 mod resample;
+mod rows;
 mod scan;
 mod segmented;
 mod select;

@@ -23,6 +23,7 @@ pub fn method(preparation: &mut Preparation) -> Result<Box<dyn Method>> {
             Some(method) => method,
             None => Box::new(Blocked::new(kernel, nest)?),
         },
+        Work::Rows { kind, columns } => crate::rows::method(kernel, *kind, *columns),
         Work::Scan => Box::new(Scan::new(kernel.operands[0].len)?),
         Work::Sort { bound } => Box::new(Sort::new(kernel.operands[0].len, *bound)?),
     })

@@ -116,10 +116,8 @@ pub enum Action {
     Empty(TensorId),
     /// Runs a nest.
     Nest(Box<Nest>),
-    /// `sums` gets the prefix sums of `counts`, and their total.
-    Scan { counts: TensorId, sums: TensorId },
-    /// Sorts `keys`, which are below `bound`, into `sorted`; `order` gets where each came from.
-    Sort { keys: TensorId, bound: NodeId, sorted: TensorId, order: TensorId },
+    /// Runs a kernel that is not a nest. `bound` is above all its keys or columns.
+    Primitive { kind: Primitive, bound: NodeId, inputs: Vec<TensorId>, outputs: Vec<TensorId> },
     /// Sets `variable` to element `address` of `tensor`.
     Extract { variable: NodeId, tensor: TensorId, address: NodeId },
     /// `result` is `destination` with `value` at `address`.
@@ -134,6 +132,15 @@ pub enum Action {
     If { condition: NodeId, arms: Box<[Block; 2]>, results: Vec<Value> },
     /// A loop.
     Loop(Box<WhileLoop>),
+}
+
+/// The kernels of [`Work`](crate::kernel::Work) that are not nests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are those of `Work`")]
+pub enum Primitive {
+    Scan,
+    Sort,
+    Rows(crate::kernel::RowKernel),
 }
 
 /// Sets `carried` to `initial`, then runs `head`. While `condition` holds, runs `body`, sets `carried`
@@ -214,13 +221,13 @@ impl Action {
     /// The values that it defines, apart from those of operations inside it.
     pub fn results(&self) -> Vec<Value> {
         match self {
-            Self::Empty(result) | Self::Scan { sums: result, .. } | Self::Insert { result, .. } => {
+            Self::Empty(result) | Self::Insert { result, .. } => {
                 vec![Value::Tensor(*result)]
             }
             Self::Nest(nest) => {
                 nest.stores.iter().map(|store| Value::Tensor(store.access.place.tensor)).collect()
             }
-            Self::Sort { sorted, order, .. } => vec![Value::Tensor(*sorted), Value::Tensor(*order)],
+            Self::Primitive { outputs, .. } => outputs.iter().copied().map(Value::Tensor).collect(),
             Self::Extract { variable, .. } => vec![Value::Scalar(*variable)],
             Self::Check { .. } | Self::Print(_) => Vec::new(),
             Self::Read { results, .. } | Self::If { results, .. } => results.clone(),
@@ -241,9 +248,8 @@ impl Action {
     pub fn reads(&self) -> Vec<TensorId> {
         match self {
             Self::Nest(nest) => nest.reads().collect(),
-            Self::Scan { counts: read, .. }
-            | Self::Sort { keys: read, .. }
-            | Self::Extract { tensor: read, .. } => vec![*read],
+            Self::Primitive { inputs, .. } => inputs.clone(),
+            Self::Extract { tensor: read, .. } => vec![*read],
             _ => Vec::new(),
         }
     }
@@ -251,9 +257,9 @@ impl Action {
     /// The host scalars that it uses, apart from the lengths of tensors and from values handed on.
     pub fn scalars(&self) -> Vec<NodeId> {
         match self {
-            Self::Empty(_) | Self::Scan { .. } => Vec::new(),
+            Self::Empty(_) => Vec::new(),
             Self::Nest(nest) => nest.params().chain(nest.shape_scalars()).collect(),
-            Self::Sort { bound: node, .. } | Self::Extract { address: node, .. } => vec![*node],
+            Self::Primitive { bound: node, .. } | Self::Extract { address: node, .. } => vec![*node],
             Self::Read { file: node, .. } | Self::If { condition: node, .. } => vec![*node],
             Self::Insert { address, value, .. } => vec![*address, *value],
             Self::Check { condition, message } => message.scalars().chain([*condition]).collect(),
@@ -281,7 +287,7 @@ impl Action {
                     .iter_mut()
                     .for_each(|store| store.access.destination = store.access.destination.map(renamed));
             }
-            Self::Scan { counts: used, .. } | Self::Sort { keys: used, .. } => *used = renamed(*used),
+            Self::Primitive { inputs, .. } => inputs.iter_mut().for_each(|used| *used = renamed(*used)),
             Self::Extract { tensor: used, .. } | Self::Insert { destination: used, .. } => {
                 *used = renamed(*used)
             }

@@ -126,8 +126,7 @@ impl Display for Action {
         match self {
             Self::Empty(_) => f.write_str("empty"),
             Self::Nest(nest) => nest.fmt(f),
-            Self::Scan { counts, .. } => write!(f, "scan {counts}"),
-            Self::Sort { keys, .. } => write!(f, "sort {keys}"),
+            Self::Primitive { kind, inputs, .. } => write!(f, "{kind:?} of {}", join(inputs, ", ")),
             Self::Extract { tensor, address, .. } => write!(f, "{tensor}[{}]", scalar(address)),
             Self::Insert { destination, address, value, .. } => {
                 write!(f, "{destination} with {} at {}", scalar(value), scalar(address))

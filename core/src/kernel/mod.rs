@@ -7,12 +7,14 @@
 mod affine;
 mod nest;
 mod resample;
+mod rows;
 mod simplify;
 mod structure;
 
 pub use affine::Affine;
 pub use nest::{Access, Fold, Gather, Guard, Nest, Source, Step, Store, Trap};
 pub use resample::{Interpolation, Resample, ResampledAxis, Scale};
+pub use rows::RowKernel;
 pub use structure::{Contraction, Factor, Relayout, Structure, Window};
 
 use crate::scalar::ScalarType;
@@ -20,7 +22,7 @@ use crate::scalar::ScalarType;
 /// One unit of work for a device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
-    /// The buffers that a launch passes, in order. None is empty.
+    /// The buffers that a launch passes, in order. Only a row kernel's may be empty.
     pub operands: Vec<Operand>,
     /// The types of the scalars that a launch passes, in order.
     pub params: Vec<ScalarType>,
@@ -76,5 +78,12 @@ pub enum Work {
     Sort {
         /// A number above every key.
         bound: u32,
+    },
+    /// A sparse kernel for a CPU.
+    Rows {
+        /// Which one.
+        kind: RowKernel,
+        /// A number above every coordinate of its result.
+        columns: usize,
     },
 }

@@ -58,6 +58,8 @@ struct Lowerer<'g> {
     destination_presence: Vec<(Num<'g>, Num<'g>)>,
     /// What the last `sparse_tensor.reduce` starts from.
     reduction_identity: Option<num::Parts<'g>>,
+    /// Whether the device has [row kernels](crate::kernel::RowKernel).
+    row_kernels: bool,
     origin: Origin,
     depth: usize,
     op_count: usize,
@@ -65,7 +67,12 @@ struct Lowerer<'g> {
 
 /// Lowers `function` and all that it calls, for arguments of these types. They are its own, or ones that
 /// also give the length of a shape.
-pub fn lower(module: &Module, function: &Operation, arguments: &[Type]) -> Result<ir::Function> {
+pub fn lower(
+    module: &Module,
+    function: &Operation,
+    arguments: &[Type],
+    row_kernels: bool,
+) -> Result<ir::Function> {
     let graph = Graph::default();
     let mut lowerer = Lowerer {
         module,
@@ -82,6 +89,7 @@ pub fn lower(module: &Module, function: &Operation, arguments: &[Type]) -> Resul
         destination_presence: Vec::new(),
         reduction_identity: None,
         origin: Origin::new(function.kind, function.span),
+        row_kernels,
         depth: 0,
         op_count: 0,
     };

@@ -23,7 +23,7 @@ pub(super) fn constant_tensors(function: &Function) -> Vec<bool> {
             let is_pure = match action {
                 // A trap may go off at load only if every call would set it off.
                 Action::Nest(nest) => nest.traps.is_empty() || std::ptr::eq(operation, top),
-                _ => matches!(action, Action::Scan { .. } | Action::Sort { .. }),
+                _ => matches!(action, Action::Primitive { .. }),
             };
             let uses = action.own_uses();
             // Filling a tensor anew is cheaper than copying one that was filled at load.

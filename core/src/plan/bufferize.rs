@@ -157,11 +157,10 @@ impl Writer {
                 self.undefined.insert(tensor);
             }
             Action::Nest(nest) => self.nest(nest, dying, origin),
-            Action::Scan { counts: input, .. } | Action::Sort { keys: input, .. } => {
-                made.iter().for_each(|&tensor| self.allocate(tensor, origin));
-                let job =
-                    if let Action::Sort { bound, .. } = action { Job::Sort { bound } } else { Job::Scan };
-                let dispatch = self.dispatch(job, [&[input], &made[..]].concat(), origin, None);
+            Action::Primitive { kind, bound, inputs, outputs } => {
+                outputs.iter().for_each(|&tensor| self.allocate(tensor, origin));
+                let job = Job::Primitive { kind, bound, inputs: inputs.len() };
+                let dispatch = self.dispatch(job, [inputs, outputs].concat(), origin, None);
                 self.code.push(Instruction::Dispatch(dispatch));
             }
             Action::Extract { variable, tensor, address } => {
@@ -279,8 +278,7 @@ impl Writer {
         let mut runs_kernels = false;
         for operations in [&head, &body.operations] {
             ir::walk(operations, &mut |inner| {
-                runs_kernels |=
-                    matches!(inner.action, Action::Nest(_) | Action::Scan { .. } | Action::Sort { .. })
+                runs_kernels |= matches!(inner.action, Action::Nest(_) | Action::Primitive { .. })
             });
         }
         let (outside, start) = (std::mem::replace(&mut self.in_host_loop, !runs_kernels), self.code.len());
@@ -375,8 +373,7 @@ impl Writer {
     ) -> usize {
         let mut shape_scalars = match &job {
             Job::Nest(nest) => nest.shape_scalars(),
-            Job::Scan => Vec::new(),
-            Job::Sort { bound } => vec![*bound],
+            Job::Primitive { bound, .. } => vec![*bound],
         };
         shape_scalars.extend(operands.iter().flat_map(|&tensor| self.plan.function[tensor].len.scalars()));
         shape_scalars.retain(|&node| self.plan.function.scalars.as_const(node).is_none());

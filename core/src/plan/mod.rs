@@ -28,11 +28,13 @@ pub struct Options {
     pub optimize: bool,
     /// Whether a result may overwrite its destination, and not always a copy of it.
     pub in_place: bool,
+    /// Whether to use [row kernels](crate::kernel::RowKernel). Only the CPU runtime has them.
+    pub row_kernels: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { optimize: true, in_place: true }
+        Self { optimize: true, in_place: true, row_kernels: true }
     }
 }
 
@@ -115,8 +117,7 @@ struct Dispatch {
 #[derive(Debug)]
 enum Job {
     Nest(Box<ir::Nest>),
-    Scan,
-    Sort { bound: NodeId },
+    Primitive { kind: ir::Primitive, bound: NodeId, inputs: usize },
 }
 
 /// The optimized IR of `function`, for arguments of the given types.
@@ -126,8 +127,8 @@ pub fn compile_ir(
     arguments: &[Type],
     options: Options,
 ) -> Result<ir::Function> {
-    let mut function =
-        lower::lower(module, function, arguments).map_err(|error| module.text.explain(error))?;
+    let mut function = lower::lower(module, function, arguments, options.row_kernels)
+        .map_err(|error| module.text.explain(error))?;
     if options.optimize {
         optimize::optimize(&mut function)
     } else {

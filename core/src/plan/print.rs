@@ -48,10 +48,11 @@ impl Plan {
                         format!("copy {} to {} for {label}, because {reason}", operands[0], operands[1])
                     }
                     (_, Job::Nest(nest)) => format!("{label}: {nest}"),
-                    (_, Job::Scan) => format!("{label}: scan {} into {}", operands[0], operands[1]),
-                    (_, Job::Sort { .. }) => {
-                        format!("{label}: sort {} into {}", operands[0], join(&operands[1..], ", "))
-                    }
+                    (_, Job::Primitive { kind, inputs, .. }) => format!(
+                        "{label}: {} = {kind:?} of {}",
+                        join(&operands[*inputs..], ", "),
+                        join(&operands[..*inputs], ", ")
+                    ),
                 }
             }
             Instruction::Extract { variable, tensor, address, .. } => {

@@ -3,7 +3,7 @@
 use super::{Dispatch, Job, Plan};
 use crate::backend::MAX_ELEMENTS;
 use crate::body::{Args, Body, NodeId};
-use crate::ir::{self, Index, Poly, TensorId};
+use crate::ir::{self, Index, Poly, Primitive, TensorId};
 use crate::kernel::{
     Access, Affine, Gather, Guard, Kernel, Nest, Operand, Resample, ResampledAxis, Source, Store, Usage, Work,
 };
@@ -55,7 +55,7 @@ impl Plan {
         };
         let mut operands = dispatch.operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
         let dynamic = !dispatch.shape_scalars.is_empty();
-        let work = match &dispatch.job {
+        let (kind, bound, inputs) = match &dispatch.job {
             Job::Nest(nest) => {
                 let resolver = Resolver {
                     nest,
@@ -66,14 +66,16 @@ impl Plan {
                 };
                 return resolver.kernel(operands, dynamic);
             }
-            Job::Scan if operands[0].len == 0 => return Ok(Resolution::Zero(dispatch.operands[1])),
-            Job::Sort { .. } if operands[0].len == 0 => return Ok(Resolution::Nothing),
-            Job::Scan => Work::Scan,
-            Job::Sort { bound } => {
-                Work::Sort { bound: scalars[bound.index()].as_i64().clamp(1, i32::MAX.into()) as u32 }
-            }
+            Job::Primitive { kind, bound, inputs } => (*kind, scalars[bound.index()].as_i64(), *inputs),
         };
-        operands[1..].iter_mut().for_each(|operand| operand.usage = Usage::Write);
+        let work = match kind {
+            Primitive::Scan if operands[0].len == 0 => return Ok(Resolution::Zero(dispatch.operands[1])),
+            Primitive::Sort if operands[0].len == 0 => return Ok(Resolution::Nothing),
+            Primitive::Scan => Work::Scan,
+            Primitive::Sort => Work::Sort { bound: bound.clamp(1, i32::MAX.into()) as u32 },
+            Primitive::Rows(kind) => Work::Rows { kind, columns: bound as usize },
+        };
+        operands[inputs..].iter_mut().for_each(|operand| operand.usage = Usage::Write);
         let kernel = Kernel { operands, params: Vec::new(), dynamic, work };
         Ok(Resolution::Launch(Resolved { kernel, operands: dispatch.operands.clone(), params: Vec::new() }))
     }

@@ -204,7 +204,9 @@ fn check(program: &Program) -> Result<()> {
 }
 
 fn compile(call: &Call, emit: Emit, folder: Option<&Path>) -> Result<()> {
-    let (program, function) = (open(&call.program)?, call.function());
+    let wants_gpu = call.device == Device::Auto && matches!(emit, Emit::Wgsl);
+    let runtime = Runtime::new(if wants_gpu { &Device::Gpu } else { &call.device })?;
+    let (program, function) = (runtime.specialize(&open(&call.program)?), call.function());
     let inputs = if call.input.is_empty() { Vec::new() } else { call.inputs(&program)? };
     let files = match emit {
         Emit::Ir => vec![("ir.txt".into(), program.ir(function, &inputs)?)],
@@ -218,8 +220,6 @@ fn compile(call: &Call, emit: Emit, folder: Option<&Path>) -> Result<()> {
             )]
         }
         Emit::Wgsl => {
-            let runtime =
-                Runtime::new(if call.device == Device::Auto { &Device::Gpu } else { &call.device })?;
             let shaders = runtime.shaders(&program, function, &inputs)?.into_iter().enumerate();
             shaders.map(|(place, (name, source))| (format!("{place:03}_{name}.wgsl"), source)).collect()
         }

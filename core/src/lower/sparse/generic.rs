@@ -26,21 +26,30 @@ use crate::{Result, ensure};
 const MAX_TRIED: usize = 6;
 
 /// One result of a structured op.
-struct Problem<'a, 'g> {
-    structured: &'a Structured<'a, 'g>,
-    space: &'a Space<'g>,
+pub(super) struct Problem<'a, 'g> {
+    pub structured: &'a Structured<'a, 'g>,
+    pub space: &'a Space<'g>,
     /// The operand that is its destination.
-    target: usize,
+    pub target: usize,
     /// The loop of each of the result's axes.
-    axes: Vec<usize>,
+    pub axes: Vec<usize>,
 }
 
-struct Points<'g> {
-    table: Table<'g>,
+pub(super) struct Points<'g> {
+    pub table: Table<'g>,
     /// What the rows are in order of, as levels whose dimensions are loops.
-    order: Vec<Level>,
+    pub order: Vec<Level>,
     /// The operand whose entries the rows are, if there is one.
-    driver: Option<usize>,
+    pub driver: Option<usize>,
+    /// For some operands, where each row's value is among theirs, or -1.
+    pub places: Vec<(usize, Array<'g>)>,
+}
+
+impl<'g> Points<'g> {
+    /// Rows in no known order.
+    pub fn new(table: Table<'g>) -> Self {
+        Self { table, order: Vec::new(), driver: None, places: Vec::new() }
+    }
 }
 
 /// The loop of each axis, if `map` only picks distinct loops.
@@ -53,7 +62,7 @@ fn picked_loops(map: &AffineMap) -> Option<Vec<usize>> {
     loops.iter().enumerate().all(|(d, l)| !loops[..d].contains(l)).then_some(loops)
 }
 
-fn levels_over(sparse: &Sparse, loops: &[usize]) -> Vec<Level> {
+pub(super) fn levels_over(sparse: &Sparse, loops: &[usize]) -> Vec<Level> {
     sparse.encoding.levels.iter().map(|level| Level { dimension: loops[level.dimension], ..*level }).collect()
 }
 
@@ -62,7 +71,7 @@ fn whole_levels(loops: &[usize]) -> Vec<Level> {
 }
 
 impl<'g> Problem<'_, 'g> {
-    fn loops(&self) -> usize {
+    pub(super) fn loops(&self) -> usize {
         self.space.extents.len()
     }
 
@@ -71,11 +80,16 @@ impl<'g> Problem<'_, 'g> {
     }
 
     /// The operand and the loop of each of its axes, if its entries can list points.
-    fn driver(&self, operand: usize) -> Option<(&Sparse<'g>, Vec<usize>)> {
+    pub(super) fn driver(&self, operand: usize) -> Option<(&Sparse<'g>, Vec<usize>)> {
         Some((self.sparse(operand)?, picked_loops(&self.structured.maps[operand])?))
     }
 
-    fn is_reduction(&self) -> bool {
+    /// Whether the operand is sparse, and not known to be empty.
+    pub(super) fn has_entries(&self, operand: usize) -> bool {
+        self.sparse(operand).is_some_and(|sparse| !matches!(sparse.values.contents, Contents::Undefined))
+    }
+
+    pub(super) fn is_reduction(&self) -> bool {
         self.axes.len() < self.loops()
     }
 
@@ -118,6 +132,11 @@ impl<'g> Lowerer<'g> {
             if is_sparse
                 || sets.iter().all(|set| set.iter().any(|&operand| problem.driver(operand).is_some()))
             {
+                if self.row_kernels
+                    && let Some(result) = self.by_rows(problem, &sets)?
+                {
+                    return Ok(result);
+                }
                 self.origin.is_analysis = true;
                 let points = self.points(problem, &sets)?;
                 return if is_sparse {
@@ -132,15 +151,11 @@ impl<'g> Lowerer<'g> {
 
     /// The least sets of sparse operands whose presence can make the body do something.
     fn acting_sets(&mut self, problem: &Problem<'_, 'g>) -> Result<Vec<Vec<usize>>> {
-        let has_entries = |&operand: &usize| {
-            problem
-                .sparse(operand)
-                .is_some_and(|sparse| !matches!(sparse.values.contents, Contents::Undefined))
-        };
-        let operands: Vec<usize> = (0..=problem.target).filter(has_entries).collect();
+        let operands: Vec<usize> =
+            (0..=problem.target).filter(|&operand| problem.has_entries(operand)).collect();
         let mut sets: Vec<Vec<usize>> = Vec::new();
         if operands.len() > MAX_TRIED {
-            return Ok(if self.acts(problem, &[])? {
+            return Ok(if !self.acts(problem, &[])?.is_surely(false) {
                 vec![Vec::new()]
             } else {
                 operands.into_iter().map(|operand| vec![operand]).collect()
@@ -150,7 +165,7 @@ impl<'g> Lowerer<'g> {
             let set: Vec<usize> =
                 (0..operands.len()).filter(|bit| members >> bit & 1 == 1).map(|bit| operands[bit]).collect();
             if !sets.iter().any(|smaller| smaller.iter().all(|operand| set.contains(operand)))
-                && self.acts(problem, &set)?
+                && !self.acts(problem, &set)?.is_surely(false)
             {
                 sets.push(set);
             }
@@ -159,7 +174,17 @@ impl<'g> Lowerer<'g> {
     }
 
     /// Whether the body can do anything where, of the sparse operands, only `present` are there.
-    fn acts(&mut self, problem: &Problem<'_, 'g>, present: &[usize]) -> Result<bool> {
+    pub(super) fn acts(&mut self, problem: &Problem<'_, 'g>, present: &[usize]) -> Result<Num<'g>> {
+        let keeps_entry = problem.is_reduction() && present.contains(&problem.target);
+        Ok(self.try_body(problem, present)?.2 | self.graph.constant(keeps_entry))
+    }
+
+    /// Runs the body on unknowns. Gives its arguments, what it yields, and whether that is there.
+    pub(super) fn try_body(
+        &mut self,
+        problem: &Problem<'_, 'g>,
+        present: &[usize],
+    ) -> Result<(Vec<Parts<'g>>, Parts<'g>, Num<'g>)> {
         let (graph, mut unknowns) = (self.graph, 0..);
         let mut unknown = |ty| graph.source(ty, Source::Folded(unknowns.next().unwrap_or_default()), &[]);
         let point: Vec<Num> = (0..problem.loops()).map(|_| unknown(I64)).collect();
@@ -172,9 +197,9 @@ impl<'g> Lowerer<'g> {
                 value
             });
         }
-        let (_, _, acts) = self.step(problem, &point, args)?;
+        let (_, next, acts) = self.step(problem, &point, &mut args)?;
         self.nest = Default::default();
-        Ok(!acts.is_surely(false) || (problem.is_reduction() && present.contains(&problem.target)))
+        Ok((args, next, acts))
     }
 
     /// Runs the body at one point. Gives the reduction, what the body yields, and whether that is there.
@@ -182,10 +207,10 @@ impl<'g> Lowerer<'g> {
         &mut self,
         problem: &Problem<'_, 'g>,
         point: &[Num<'g>],
-        mut args: Vec<Parts<'g>>,
+        args: &mut [Parts<'g>],
     ) -> Result<(Reduction<'g>, Parts<'g>, Num<'g>)> {
         let (reduction, mut yields) =
-            self.run_step(problem.structured, point, &mut args, problem.target, problem.is_reduction())?;
+            self.run_step(problem.structured, point, args, problem.target, problem.is_reduction())?;
         let next = yields.remove(0);
         let acts = if problem.is_reduction() {
             self.takes_in(&next, &args[problem.target])
@@ -195,11 +220,11 @@ impl<'g> Lowerer<'g> {
         Ok((reduction, next, acts))
     }
 
-    /// The result's element at `point`, whose bound loops are at `row` of `table`, and whether it is there.
-    fn result_element_at(
+    /// The result's element at `point`, whose bound loops are at `row` of the points, and whether it is there.
+    pub(super) fn result_element_at(
         &mut self,
         problem: &Problem<'_, 'g>,
-        table: &Table<'g>,
+        Points { table, places, .. }: &Points<'g>,
         row: Num<'g>,
         mut point: Vec<Option<Num<'g>>>,
     ) -> Result<(Vec<Num<'g>>, Parts<'g>, Num<'g>)> {
@@ -226,9 +251,15 @@ impl<'g> Lowerer<'g> {
                 },
             );
         }
+        for (operand, place) in places.iter().map(|(operand, places)| (*operand, places.at(&[row]))) {
+            args[operand] = problem
+                .sparse(operand)
+                .map(|sparse| entry(place.ge(0), &sparse.values.get(&[place.max(0)])))
+                .unwrap_or_default();
+        }
         self.destination_presence.clear();
         let had_entry = self.presence(&args[target]);
-        let (mut reduction, next, acts) = self.step(problem, &point, args)?;
+        let (mut reduction, next, acts) = self.step(problem, &point, &mut args)?;
         let value = reduction.finish(self, &[next], &[0]).remove(0);
         // A segment, like a dense loop over a whole axis, has at least one point.
         let is_there =
@@ -262,9 +293,9 @@ impl<'g> Lowerer<'g> {
         if tables.is_empty() {
             let mut none = self.no_entries(I32.into(), problem.loops())?;
             none.columns.splice(problem.loops().., vec![None; problem.space.operands.len()]);
-            return Ok(Points { table: none, order: target_order, driver: None });
+            return Ok(Points { order: target_order, ..Points::new(none) });
         }
-        let mut all = Points { table: self.stacked(&tables)?, order: Vec::new(), driver: None };
+        let mut all = Points::new(self.stacked(&tables)?);
         self.sort_points(problem, &mut all, &whole_levels(&loops))?;
         let keys: Vec<Array> = loops.iter().map(|&l| all.table[l].clone()).collect();
         Ok(Points { table: self.runs(&all.table, &keys)?.0, ..all })
@@ -301,7 +332,7 @@ impl<'g> Lowerer<'g> {
                 .zip(entries.columns)
                 .for_each(|(place, column)| columns[place] = column);
             let mut own =
-                Points { table: Table { rows: entries.rows, columns }, order, driver: Some(operand) };
+                Points { order, driver: Some(operand), ..Points::new(Table { rows: entries.rows, columns }) };
             if let Some(earlier) = found {
                 self.sort_points(problem, &mut own, &whole_levels(&shared))?;
                 let order = earlier
@@ -309,16 +340,11 @@ impl<'g> Lowerer<'g> {
                     .into_iter()
                     .chain(own.order.into_iter().filter(|level| !shared.contains(&level.dimension)))
                     .collect();
-                own =
-                    Points { table: self.joined(&earlier.table, &own.table, &shared)?, order, driver: None };
+                own = Points { order, ..Points::new(self.joined(&earlier.table, &own.table, &shared)?) };
             }
             found = Some(own);
         }
-        Ok(found.unwrap_or(Points {
-            table: Table { rows: self.graph.index(1), columns: vec![None; width] },
-            order: Vec::new(),
-            driver: None,
-        }))
+        Ok(found.unwrap_or(Points::new(Table { rows: self.graph.index(1), columns: vec![None; width] })))
     }
 
     /// Lists each point once for each trip of those of `loops` that it does not bind yet.
@@ -366,7 +392,7 @@ impl<'g> Lowerer<'g> {
             (_, true) => self.outer(&[points.table.rows])[0],
             _ => self.group_by(problem, &mut points, &kept, &mut point)?,
         };
-        let (at, value, _) = self.result_element_at(problem, &points.table, row, point)?;
+        let (at, value, _) = self.result_element_at(problem, &points, row, point)?;
         let Value::Array(destination) = &problem.space.operands[problem.target] else {
             crate::bail!(Invalid, "its `outs` must be tensors")
         };
@@ -445,7 +471,7 @@ impl<'g> Lowerer<'g> {
             let row = self.outer(&[firsts.rows])[0];
             (row, row)
         };
-        let (_, value, is_there) = self.result_element_at(problem, &points.table, row, point)?;
+        let (_, value, is_there) = self.result_element_at(problem, &points, row, point)?;
         let (values, mask) =
             (self.unwritten(like.values.element, &[firsts.rows])?, self.unwritten(I1, &[firsts.rows])?);
         self.emit([Output::new(&values, &[place], value), Output::new(&mask, &[place], is_there)]);

@@ -3,7 +3,7 @@
 //! Each step is some nests around a scan or a sort, so its cost follows the rows and never a dense size.
 
 use crate::Result;
-use crate::ir::{Action, Source};
+use crate::ir::{Action, Primitive, Source};
 use crate::lower::Lowerer;
 use crate::lower::array::{Array, Slice};
 use crate::lower::build::Output;
@@ -77,11 +77,33 @@ impl<'g> Lowerer<'g> {
         rows: Num<'g>,
         count: impl FnOnce(Num<'g>) -> Num<'g>,
     ) -> Result<(Array<'g>, Num<'g>)> {
-        let (counts, sums) =
-            (self.column(rows, |row| count(row).unsigned_to(I32))?, self.unwritten(I32, &[rows + 1])?);
-        self.push(Action::Scan { counts: counts.planes[0], sums: sums.planes[0] });
-        let total = self.read(&sums, &[rows])[0].unsigned_to(I64);
+        let counts = self.column(rows, |row| count(row).unsigned_to(I32))?;
+        self.counted(&counts)
+    }
+
+    /// [`Self::scan`] of a column.
+    pub(super) fn counted(&mut self, counts: &Array<'g>) -> Result<(Array<'g>, Num<'g>)> {
+        let sums = self.unwritten(I32, &[counts.len() + 1])?;
+        self.primitive(Primitive::Scan, counts.len().like(0), std::slice::from_ref(counts), &[&sums]);
+        let total = self.read(&sums, &[counts.len()])[0].unsigned_to(I64);
         Ok((sums, total))
+    }
+
+    pub(super) fn primitive(
+        &mut self,
+        kind: Primitive,
+        bound: Num<'g>,
+        inputs: &[Array<'g>],
+        outputs: &[&Array<'g>],
+    ) {
+        let (inputs, outputs) =
+            (inputs.iter().map(|input| input.planes[0]), outputs.iter().map(|output| output.planes[0]));
+        self.push(Action::Primitive {
+            kind,
+            bound: bound.id,
+            inputs: inputs.collect(),
+            outputs: outputs.collect(),
+        });
     }
 
     /// Positions for `segments` runs of the sorted `keys`.
@@ -105,12 +127,7 @@ impl<'g> Lowerer<'g> {
             let earlier = |row: Num<'g>| so_far.as_ref().map_or(row, |[_, order]| order.at(&[row]));
             let key = self.column(key.len(), |row| key.at(&[earlier(row)]))?;
             let (sorted, step) = (self.unwritten(I32, &key.shape)?, self.unwritten(I32, &key.shape)?);
-            self.push(Action::Sort {
-                keys: key.planes[0],
-                bound: bound.id,
-                sorted: sorted.planes[0],
-                order: step.planes[0],
-            });
+            self.primitive(Primitive::Sort, *bound, std::slice::from_ref(&key), &[&sorted, &step]);
             so_far = Some([sorted, self.column(key.len(), |row| earlier(step.at(&[row])))?]);
         }
         Ok(so_far)
