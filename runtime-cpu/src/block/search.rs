@@ -54,16 +54,13 @@ fn search_run<S: Isa>(
     let range = range(sorted, start, end);
     let [low, high] = [first, last]
         .map(|key| range.start + sorted[range.clone()].partition_point(|element| element.get() < key));
-    if high.wrapping_sub(low) > 4 * len {
+    if high < low || high - low > 4 * len {
         return false;
     }
     let mut done = 0;
-    for place in low..=high {
-        let reached = if place < high {
-            (sorted[place].get().wrapping_sub(first) as usize).saturating_add(1).min(len)
-        } else {
-            len
-        };
+    for (place, end) in (low..).zip(sorted[low..high].iter().map(Some).chain([None])) {
+        let reached =
+            end.map_or(len, |end| (end.get().wrapping_sub(first) as usize).saturating_add(1).min(len));
         // Later runs overwrite what this one stores past its end.
         loop {
             simd.store_first(places, done, len - done, simd.splat(place as i32));

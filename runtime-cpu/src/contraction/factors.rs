@@ -66,11 +66,11 @@ impl Factors {
         let [lefts, rights] = [&address, &rhs.access.address]
             .map(|address| loops::offsets(&inner, &nest.extents, &address.steps));
         let least = lefts.iter().copied().min().unwrap_or(0);
-        let (mut steps, mut members) = (Vec::<i64>::new(), Vec::new());
+        let (mut steps, mut members) = (Vec::<i64>::new(), Vec::<Option<i64>>::new());
         for (left, right) in lefts.into_iter().zip(rights) {
             let member = steps.last().map(|first| (left - first) as usize);
             let member = member
-                .filter(|&member| member < per_lane && members[members.len() - per_lane + member] == None);
+                .filter(|&member| member < per_lane && members[members.len() - per_lane + member].is_none());
             if member.is_none() {
                 steps.push(left);
                 members.resize(members.len() + per_lane, None);

@@ -21,6 +21,7 @@ use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, even_part};
 use crate::memory::{Buffer, Scratch, cast};
 use crate::outlet::{Drain, Outlet};
+use crate::simd::product::Floats;
 use crate::team::{self, Team};
 use factors::Factors;
 pub use factors::fits_a_word;
@@ -31,7 +32,7 @@ use tiles::Multiplication;
 /// second-level cache.
 const PANEL_BYTES: usize = 288 << 10;
 /// The rows of an unpacked factor that are streamed side by side.
-const STREAMS: usize = 16;
+const STREAMS: usize = 48;
 
 pub struct Contraction {
     operands: [usize; 2],
@@ -87,7 +88,7 @@ impl Contraction {
         let (lhs, rhs, rows, columns) =
             if swaps { (rhs, lhs, columns, rows) } else { (lhs, rhs, rows, columns) };
         let Some(column) = widest(columns) else { return Ok(None) };
-        let Some(factors) = Factors::new(preparation, nest, [lhs, rhs], column)? else { return Ok(None) };
+        let Some(mut factors) = Factors::new(preparation, nest, [lhs, rhs], column)? else { return Ok(None) };
 
         let (level, steps, row_count) =
             (preparation.level, &rhs.access.address.steps, loops::points(rows, &extents));
@@ -103,6 +104,9 @@ impl Contraction {
         let vectors = even_part(extents[column].div_ceil(lanes), most.max(2));
         let groups: Vec<usize> = (0..nest.outer).filter(|l| *l != column && !rows.contains(l)).collect();
         let streams = in_place && steps[nest.outer] > 4 * lanes as i64;
+        if streams {
+            factors.multiply = tiles::multiply::<Floats<true>>;
+        }
         let shape = [loops::points(&groups, &extents), row_count, extents[column], depth];
         let blocking =
             Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
@@ -312,6 +316,11 @@ impl<'a> Worker<'a> {
         let row_offsets = &self.row_offsets[..rows.len()];
         loops::list(row_offsets, row_address, &self.point, &of.rows, &of.extents);
         let lhs = if staging.is_some() { launch.workspace.cells() } else { launch.operand(of.operands[0]) };
+        let ahead = match of.panels {
+            Panels::Packed(..) => of.slice_len(),
+            Panels::InPlace(_) => width,
+            Panels::Packing => 0,
+        };
         for (slice, steps) in of.slices().enumerate() {
             for number in panels.clone() {
                 self.point[of.column] = number * width;
@@ -342,7 +351,7 @@ impl<'a> Worker<'a> {
                         steps,
                         panel,
                         panel_pitch,
-                        ahead: if let Panels::Packed(..) = of.panels { of.slice_len() } else { 0 },
+                        ahead,
                         start,
                         start_pitch,
                         correction,

@@ -47,6 +47,7 @@ impl Packer {
         let is_run = members.windows(2).all(|pair| pair[0].map(|offset| offset + 1) == pair[1]);
         let kernel: Kernel = match (ty, factor.cast) {
             (ScalarType::F32, _) if is_run && column_step != 1 => transpose,
+            (ScalarType::F32, _) if column_step == 1 => copy,
             (ScalarType::F32, _) => pack::<Same<f32>>,
             (ScalarType::F16, _) => pack::<F16>,
             (ScalarType::BF16, _) => pack::<Bf16>,
@@ -100,6 +101,19 @@ impl Packer {
 
 fn pack<W: Widen>(level: Level, packer: &Packer, panel: &Panel) {
     vectorized!(level, |simd| packer.pack_as::<_, W>(simd, panel))
+}
+
+/// For `f32` whose columns are contiguous.
+fn copy(level: Level, packer: &Packer, panel: &Panel) {
+    let &Panel { to, origin, columns, pitch, .. } = panel;
+    let (from, offsets) = (cast::<u8, i32>(panel.from), &packer.members[panel.steps.clone()]);
+    vectorized!(level, |simd| for (step, offset) in offsets.iter().flatten().enumerate() {
+        let ahead = offsets.get(step + 12).copied().flatten().unwrap_or(*offset);
+        for column in simd.steps::<i32>(columns) {
+            simd.prefetch(from.as_ptr().wrapping_add((origin + ahead) as usize + column));
+            simd.store(to, step * pitch + column, simd.load(from, (origin + offset) as usize + column));
+        }
+    })
 }
 
 /// For `f32` whose depth is contiguous.

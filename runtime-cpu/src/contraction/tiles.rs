@@ -150,7 +150,9 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
             let element = simd.splat(unsafe { starts[row].add(offset as usize).cast::<i32>().read_unaligned() });
             unrolled!(vector in VECTORS, sums[row][vector] = P::add(simd, sums[row][vector], element, columns[vector]));
         });
-        if VECTORS > 1 {
+        if P::IS_STREAMED {
+            unrolled!(vector in VECTORS, simd.prefetch(panel.wrapping_add(job.ahead + vector * lanes)));
+        } else if VECTORS > 1 {
             simd.prefetch(panel.wrapping_add(ahead));
         }
         panel = panel.wrapping_add(job.panel_pitch);

@@ -1,7 +1,7 @@
 //! Elementary functions of `f32` vectors.
 //!
-//! Each states its greatest error in units in the last place, and gives C's results for NaN, infinities,
-//! zeros and subnormals. The `f32` polynomials are minimax fits; the `f64` ones are Taylor series.
+//! Each states its greatest distance from the correctly rounded result. All give C's results for NaN,
+//! infinities, zeros and subnormals. The `f32` polynomials are minimax fits, the `f64` ones Taylor series.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 use std::f64::consts as wide;
@@ -39,7 +39,7 @@ pub fn exp_of_small<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     simd.scale(q.mul_add(r, 1.0), n)
 }
 
-/// Within 1.5 ULP.
+/// Within 1 ULP.
 #[inline(always)]
 pub fn exp<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     exp_of_small(simd, simd.at_most(x, simd.splat(89_f32)))
@@ -61,7 +61,7 @@ pub fn tanh<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
 }
 
-/// Within 1.5 ULP.
+/// Within 1 ULP.
 #[inline(always)]
 pub fn erf<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     const NEAR_ZERO: [f32; 7] = [
@@ -99,7 +99,7 @@ fn log_parts<S: Isa>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
     (exponent.to_float::<S::f32s>() - shift, (bits - (exponent << 23)).bitcast())
 }
 
-/// Within 1.5 ULP.
+/// Within 1 ULP.
 #[inline(always)]
 pub fn log<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     let (exponent, mantissa) = log_parts(simd, x);

@@ -8,6 +8,7 @@ pub mod math;
 pub mod product;
 pub mod reducer;
 pub mod rescale;
+pub mod strip;
 pub mod widen;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;

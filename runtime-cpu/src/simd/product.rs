@@ -8,6 +8,9 @@ pub trait Product {
     const PARTS: usize;
     const IS_FLOAT: bool = Self::PARTS == 1;
 
+    /// Whether the right factor comes from far away, and is used just once.
+    const IS_STREAMED: bool = false;
+
     /// Adds the products of the parts of each lane to that lane of `sums`.
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s;
 
@@ -18,14 +21,15 @@ pub trait Product {
 }
 
 /// One `f32`.
-pub struct Floats;
+pub struct Floats<const IS_STREAMED: bool = false>;
 /// Two `i16`.
 pub struct Words;
 /// Four `i8`. Those on the left count 128 more than they are, since the instruction wants them unsigned.
 pub struct SignedBytes;
 
-impl Product for Floats {
+impl<const IS_STREAMED: bool> Product for Floats<IS_STREAMED> {
     const PARTS: usize = 1;
+    const IS_STREAMED: bool = IS_STREAMED;
 
     #[inline(always)]
     fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {

@@ -18,6 +18,7 @@ use crate::memory::cast;
 use crate::outlet::Outlet;
 use crate::prelude::Tables;
 use crate::simd::product::{Floats, Product, SignedBytes, Words};
+use crate::simd::strip::Strip;
 use crate::simd::widen::{Bf16, F16, Same, Signed, Unsigned, Widen};
 use crate::simd::*;
 use crate::team::Team;
@@ -35,8 +36,8 @@ pub struct Depthwise {
     reaches: Vec<(Range<usize>, usize)>,
     weights: Tables,
     zero_point: i32,
-    /// The stride along a row, if the window is three neighbouring pixels wide and three taps high.
-    sliding: Option<usize>,
+    /// For a 3x3 window that moves by one or two of its columns: that stride, and the columns in the image.
+    sliding: Option<(usize, Range<usize>)>,
     kernel: fn(Level, &Row),
     outlet: Outlet,
 }
@@ -116,6 +117,7 @@ impl Depthwise {
             }
         }
         let is_three_wide = nest.extents[nest.outer..] == [3, 3]
+            && reaches[3].1 == 3 * reaches[1].1
             && across.iter().all(|guard| guard.index.steps[nest.outer] == 0);
         let is_stride = |&stride: &usize| {
             let slides = |steps: &[i64]| steps[along] == steps[nest.outer + 1] * stride as i64;
@@ -125,6 +127,12 @@ impl Depthwise {
             .into_iter()
             .find(is_stride)
             .filter(|_| down.iter().all(|guard| guard.index.steps[nest.outer + 1] == 0));
+        let sliding = sliding.map(|stride| {
+            let within = |all, guard: &&Guard| {
+                inside(guard.index.offset, guard.index.steps[nest.outer + 1], guard.extent as i64, all)
+            };
+            (stride, across.iter().fold(0..(nest.extents[along] - 1) * stride + 3, within))
+        });
         Ok(Some(Self {
             sliding,
             operand: input.access.operand,
@@ -169,12 +177,12 @@ impl Method for Depthwise {
 }
 
 fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
-    match row.of.sliding {
-        Some(1) => vectorized!(level, |simd| if P::suits(simd) {
-            slide::<_, W, P, 1>(simd, row)
+    match &row.of.sliding {
+        Some((1, valid)) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 1>(simd, row, valid)
         }),
-        Some(_) => vectorized!(level, |simd| if P::suits(simd) {
-            slide::<_, W, P, 2>(simd, row)
+        Some((_, valid)) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 2>(simd, row, valid)
         }),
         None => vectorized!(level, |simd| if P::suits(simd) {
             convolve_row::<_, W, P>(simd, row)
@@ -182,55 +190,54 @@ fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
     }
 }
 
+/// Puts a column of bytes into each lane of its first vector, so that one instruction multiplies it.
+#[inline(always)]
+fn stacked<S: Isa, P: Product>(column: [S::i32s; 3]) -> [S::i32s; 3] {
+    if P::PARTS == 4 { [column[0] | column[1] << 8 | column[2] << 16; 3] } else { column }
+}
+
 /// A 3x3 window and its weights stay in registers, and each step along the row loads only the new columns.
 #[inline(always)]
-fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) {
-    /// Puts a column of bytes into each lane of its first vector, so that one instruction multiplies it.
-    #[inline(always)]
-    fn stacked<S: Isa, P: Product>(column: [S::i32s; 3]) -> [S::i32s; 3] {
-        if P::PARTS == 4 { [column[0] | column[1] << 8 | column[2] << 16; 3] } else { column }
-    }
-
+fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row, valid: &Range<usize>) {
     let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
-    let height = if P::PARTS == 4 { 1 } else { 3 };
-    let (width, step) = (of.extents[of.along], of.taps.address.steps[of.along] as usize);
+    let (step, height) =
+        (of.taps.address.steps[of.along] as usize / STRIDE, if P::PARTS == 4 { 1 } else { 3 });
     let (zero, padding) = (simd.splat(0_i32), simd.splat(of.zero_point));
-    // For each row of the window, where its first tap is; for each column, the pixels that have it.
-    let (mut starts, mut reaches) = ([None; 3], [(0, 0); 3]);
-    taps.iter()
-        .filter(|tap| tap.get() % 3 == 0)
-        .for_each(|tap| starts[tap.get() / 3] = Some((origin + of.taps.offsets[tap.get()]) as usize));
-    unrolled!(x in 3, reaches[x] = (of.reaches[x].0.start, of.reaches[x].0.len()));
-    let (table, mut places) = (of.weights.get::<i32>(0, 0), [0; 9]);
-    places.iter_mut().zip(&of.reaches).for_each(|(place, (_, own))| *place = *own);
-    let row_step = of.taps.offsets[3] as usize;
-    let whole = starts[0].filter(|_| taps.len() == 9 && of.taps.offsets[3] >= 0);
+    let (paddings, table, pitch) =
+        (stacked::<S, P>([padding; 3]), of.weights.get::<i32>(0, 0), of.reaches[1].1);
+    // A row of the window that is outside the image reads one that is inside, and ignores it.
+    let start =
+        |tap: &Cell<usize>| ((origin + of.taps.offsets[tap.get()]) as usize).wrapping_add(valid.start * step);
+    let (mut starts, mut is_inside) =
+        ([taps.first().map_or(0, start); 3], [S::mask32s::splat(simd, false); 3]);
+    unrolled!(y in 3, if let Some(tap) = taps.iter().step_by(3).find(|tap| tap.get() == 3 * y) {
+        (starts[y], is_inside[y]) = (start(tap), S::mask32s::splat(simd, true));
+    });
+    let (first, columns, width) =
+        (valid.start, if taps.is_empty() { 0 } else { valid.len() }, of.extents[of.along]);
     for channel in simd.steps::<i32>(target.columns) {
+        let strip = Strip::new(simd, &image[channel..], starts, step, columns);
         let mut bias = if target.bias().is_empty() { zero } else { simd.load(target.bias(), channel) };
-        let (mut weights, mut window) = ([[zero; 3]; 3], [[padding; 3]; 3]);
+        let (mut weights, mut window) = ([[zero; 3]; 3], [paddings; 3]);
         unrolled!(x in 3, {
-            unrolled!(y in 3, weights[x][y] = simd.load(table, places[y * 3 + x] + channel));
-            weights[x] = stacked::<S, P>(weights[x]);
+            weights[x] = stacked::<S, P>(simd.load_strided(table, x * pitch + channel, 3 * pitch));
             unrolled!(y in 3, if y < height && !P::IS_FLOAT {
-                bias -= P::add(simd, zero, stacked::<S, P>([padding; 3])[y], weights[x][y]);
+                bias -= P::add(simd, zero, paddings[y], weights[x][y]);
             });
         });
         macro_rules! column {
-            ($pixel:expr, $x:expr) => {{
-                let (mut column, at) = ([padding; 3], $pixel * step + $x * (step / STRIDE) + channel);
-                let is_inside = usize::wrapping_sub($pixel, reaches[$x].0) < reaches[$x].1;
-                if is_inside && let Some(start) = whole {
-                    let pixels = W::load_strided::<S, 3>(simd, image, usize::wrapping_add(start, at), row_step);
-                    unrolled!(y in 3, column[y] = pixels[y].bitcast());
-                } else if is_inside {
-                    unrolled!(y in 3, if let Some(start) = starts[y] {
-                        column[y] = W::load(simd, image, start.wrapping_add(at)).bitcast();
-                    });
+            ($index:expr) => {
+                match strip.column(usize::wrapping_sub($index, first)) {
+                    None => paddings,
+                    Some(narrow) => {
+                        let mut column = paddings;
+                        unrolled!(y in 3, column[y] = is_inside[y].select(W::widen(simd, narrow[y]).bitcast::<S::i32s>(), padding));
+                        stacked::<S, P>(column)
+                    }
                 }
-                stacked::<S, P>(column)
-            }};
+            };
         }
-        unrolled!(x in 3 - STRIDE, window[x + STRIDE] = column!(0, x));
+        unrolled!(x in 3 - STRIDE, window[x + STRIDE] = column!(x));
         target.store_column(
             simd,
             channel,
@@ -239,12 +246,12 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row) 
             #[inline(always)]
             |pixel| {
                 window = match STRIDE {
-                    1 => [window[1], window[2], column!(pixel, 2)],
-                    _ => [window[2], column!(pixel, 1), column!(pixel, 2)],
+                    1 => [window[1], window[2], column!(pixel + 2)],
+                    _ => [window[2], column!(2 * pixel + 1), column!(2 * pixel + 2)],
                 };
                 let mut sum = bias;
                 unrolled!(x in 3, unrolled!(y in 3, if y < height {
-                sum = P::add(simd, sum, window[x][y], weights[x][y]);
+                    sum = P::add(simd, sum, window[x][y], weights[x][y]);
                 }));
                 sum
             },

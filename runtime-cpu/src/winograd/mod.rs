@@ -180,6 +180,8 @@ impl Winograd {
                             (origin.wrapping_add(row * row_step + channel), [simd.splat(0_f32); 6]);
                         if rows.contains(&row) && columns.len() == POINTS {
                             line = load_line::<S, POINTS>(simd, image, at, step);
+                        // What the patch after the next adds to this row.
+                        unrolled!(column in POINTS - 2, simd.prefetch(image.as_ptr().wrapping_add(at + (2 * POINTS - 2 + column) * step)));
                         } else if rows.contains(&row) {
                             unrolled!(column in POINTS, if columns.contains(&column) {
                                 line[column] = simd.load(image, at.wrapping_add(column * step));
