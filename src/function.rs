@@ -22,7 +22,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A compiled function with its constants on a device. Several threads may call it at once.
 pub struct Function {
-    runtime: Runtime,
+    pub(crate) runtime: Runtime,
     program: Program,
     name: Option<String>,
     /// The one compilation, unless an argument is a shape or has no rank.
@@ -31,8 +31,8 @@ pub struct Function {
     variants: Mutex<Vec<(Vec<Type>, Arc<Variant>)>>,
 }
 
-struct Variant {
-    loaded: Loaded<AnyBuffer>,
+pub(crate) struct Variant {
+    pub loaded: Loaded<AnyBuffer>,
     /// The scalars and buffers of each result.
     result_counts: Vec<[usize; 2]>,
     /// One for each call that has been in progress at the same time.
@@ -57,7 +57,7 @@ impl Function {
         Ok(Arc::new(Variant { loaded, result_counts, idle: Mutex::default() }))
     }
 
-    async fn variant(&self, shapes: impl FnOnce() -> Vec<Vec<usize>>) -> Result<Arc<Variant>> {
+    pub(crate) async fn variant(&self, shapes: impl FnOnce() -> Vec<Vec<usize>>) -> Result<Arc<Variant>> {
         if let Some(only) = &self.only {
             return Ok(Arc::clone(only));
         }

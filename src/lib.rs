@@ -23,6 +23,8 @@
 mod backend;
 mod console;
 mod device;
+#[cfg(feature = "gpu")]
+mod embed;
 pub mod files;
 mod function;
 mod profile;
@@ -30,6 +32,8 @@ mod program;
 mod runtime;
 
 pub use device::Device;
+#[cfg(feature = "gpu")]
+pub use embed::{Binding, Prepared};
 pub use function::Function;
 pub use profile::KernelProfile;
 pub use program::{Program, Stats};

@@ -91,19 +91,16 @@ impl Batch {
 
     /// Submits the commands, and any writes to the queue. The batch is then empty, even after an error.
     pub fn submit(&mut self, device: &Device) -> Result<()> {
-        device.build_all(self.commands.iter().filter_map(|command| match command {
-            Command::Dispatch { pipeline, .. } => Some(pipeline),
-            _ => None,
-        }));
-        let outcome = self.upload_uniforms(device).and_then(|()| {
+        let mut timestamps = self.timestamps.take();
+        let outcome = self.make_ready(device).and_then(|()| {
             device.checked(|raw| {
                 let mut encoder =
                     raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("tensel") });
-                self.encode(device, &mut encoder)?;
+                self.encode(device, &mut encoder, timestamps.as_mut());
                 device.queue.submit([encoder.finish()]);
-                Ok(())
-            })?
+            })
         });
+        self.timestamps = timestamps;
         self.number = next_number();
         self.commands.clear();
         self.uniforms.clear();
@@ -112,6 +109,21 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.commands.is_empty()
+    }
+
+    /// Builds the pipelines and uploads the uniforms.
+    pub fn make_ready(&mut self, device: &Device) -> Result<()> {
+        let pipelines = || {
+            self.commands.iter().filter_map(|command| match command {
+                Command::Dispatch { pipeline, .. } => Some(pipeline),
+                _ => None,
+            })
+        };
+        device.build_all(pipelines());
+        if let Some(error) = pipelines().find_map(|pipeline| pipeline.built(device).as_ref().err()) {
+            return Err(error.clone());
+        }
+        self.upload_uniforms(device)
     }
 
     fn upload_uniforms(&mut self, device: &Device) -> Result<()> {
@@ -133,10 +145,16 @@ impl Batch {
         Ok(())
     }
 
-    fn encode(&mut self, device: &Device, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+    /// Records a batch that has been made ready.
+    pub fn encode(
+        &self,
+        device: &Device,
+        encoder: &mut wgpu::CommandEncoder,
+        mut timestamps: Option<&mut Timestamps>,
+    ) {
         let mut open_pass: Option<wgpu::ComputePass<'static>> = None;
         for command in &self.commands {
-            if self.timestamps.is_some() || !matches!(command, Command::Dispatch { .. }) {
+            if timestamps.is_some() || !matches!(command, Command::Dispatch { .. }) {
                 open_pass = None;
             }
             match command {
@@ -146,7 +164,7 @@ impl Batch {
                 Command::Clear(buffer) => encoder.clear_buffer(buffer, 0, None),
                 Command::Dispatch { label, pipeline, storage, uniforms, workgroups: [x, y, z] } => {
                     let pass = open_pass.get_or_insert_with(|| {
-                        let timestamp_writes = self.timestamps.as_mut().and_then(|stamps| stamps.next(label));
+                        let timestamp_writes = timestamps.as_mut().and_then(|stamps| stamps.next(label));
                         encoder
                             .begin_compute_pass(&wgpu::ComputePassDescriptor {
                                 label: None,
@@ -154,7 +172,7 @@ impl Batch {
                             })
                             .forget_lifetime()
                     });
-                    pass.set_pipeline(pipeline.built(device).as_ref().map_err(Clone::clone)?);
+                    pipeline.built(device).iter().for_each(|pipeline| pass.set_pipeline(pipeline));
                     pass.set_bind_group(0, storage, &[]);
                     if let Some((offset, slots)) = uniforms.zip(self.slots.as_ref()) {
                         pass.set_bind_group(1, &slots.bind_group, &[offset]);
@@ -164,8 +182,7 @@ impl Batch {
             }
         }
         drop(open_pass);
-        self.timestamps.iter().for_each(|timestamps| timestamps.resolve(encoder));
-        Ok(())
+        timestamps.iter().for_each(|timestamps| timestamps.resolve(encoder));
     }
 }
 

@@ -11,6 +11,7 @@ mod device;
 mod pipeline;
 mod prepared;
 mod profile;
+mod recording;
 mod stream;
 mod transfer;
 
@@ -18,6 +19,7 @@ pub use adapter::{AdapterDescription, Profile, adapters};
 pub use buffer::Buffer;
 pub use prepared::Prepared;
 pub use profile::DispatchTime;
+pub use recording::Recording;
 pub use stream::Gpu;
 pub use tensel_codegen_wgsl::{AdapterClass, Target};
 pub use wgpu;

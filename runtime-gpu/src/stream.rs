@@ -25,6 +25,8 @@ pub struct Gpu {
     pub(crate) staging: Option<wgpu::Buffer>,
     /// Why some work was lost. Nothing can be read until `finish` has reported it.
     failure: Option<Error>,
+    /// Whether the batch is kept for a recording, and never submitted.
+    pub(crate) is_recording: bool,
 }
 
 impl Gpu {
@@ -53,6 +55,7 @@ impl Gpu {
             status: None,
             staging: None,
             failure: None,
+            is_recording: false,
         }
     }
 
@@ -100,7 +103,9 @@ impl Gpu {
 
     /// Submits the batch, even if it is empty.
     pub(crate) fn flush(&mut self) -> Result<()> {
-        if let Err(error) = self.batch.submit(&self.device) {
+        if !self.is_recording
+            && let Err(error) = self.batch.submit(&self.device)
+        {
             self.failure.get_or_insert(error);
         }
         self.failure.clone().map_or(Ok(()), Err)
@@ -160,12 +165,16 @@ impl Backend for Gpu {
     }
 
     async fn finish(&mut self) -> Result<Option<u32>> {
+        if self.is_recording {
+            return Ok(None);
+        }
         // Reading the status is also the one sure way to learn that the device has been lost.
         let (status, mut word) = (self.status()?, [0; 4]);
         let outcome = self.download(&status, 0, &mut word).await;
         self.failure = None;
         if word != [0; 4] || outcome.is_err() {
             self.batch.push(Command::Clear(status.raw().clone()));
+            self.batch.submit(&self.device)?;
         }
         outcome.map(|()| Some(!u32::from_le_bytes(word)).filter(|&code| code != u32::MAX))
     }

@@ -29,18 +29,12 @@ impl Gpu {
         let (head, rest) = bytes.split_at((offset.next_multiple_of(4) - offset).min(bytes.len()));
         let (words, mut tail) = rest.split_at(rest.len() / 4 * 4);
         let (start, end) = (offset + head.len(), offset + head.len() + words.len());
-        let device = &self.device;
-        let write = |at: usize, words: &[u8]| {
-            device.checked(|_| device.queue.write_buffer(buffer.raw(), at as u64, words))
-        };
-        words
-            .chunks(CHUNK_BYTES)
-            .zip((start..).step_by(CHUNK_BYTES))
-            .try_for_each(|(chunk, at)| write(at, chunk))?;
+        let mut chunks = words.chunks(CHUNK_BYTES).zip((start..).step_by(CHUNK_BYTES));
+        chunks.try_for_each(|(chunk, at)| self.upload_words(buffer, at, chunk))?;
         if !tail.is_empty() && end + tail.len() == buffer.len() {
             let mut padded = [0; 4];
             padded[..tail.len()].copy_from_slice(std::mem::take(&mut tail));
-            write(end, &padded)?;
+            self.upload_words(buffer, end, &padded)?;
         }
         if head.is_empty() && tail.is_empty() {
             return Ok(());
@@ -55,8 +49,24 @@ impl Gpu {
         })
     }
 
+    /// A recording must write again each time that it runs, so it keeps the words in a buffer of their own.
+    fn upload_words(&mut self, buffer: &Buffer, offset: usize, words: &[u8]) -> Result<()> {
+        let mut to = (buffer.raw().clone(), offset as u64);
+        if self.is_recording {
+            let from = (self.allocate(words.len())?.raw().clone(), 0);
+            self.batch.push(Command::Copy { from: from.clone(), to, bytes: words.len() as u64 });
+            to = from;
+        }
+        self.device.checked(|_| self.device.queue.write_buffer(&to.0, to.1, words))
+    }
+
     pub(crate) async fn download(&mut self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
         check_range(buffer, offset, into.len())?;
+        ensure!(
+            !self.is_recording,
+            Unsupported,
+            "it needs a tensor's value on the host, so it cannot be prepared for a command encoder"
+        );
         let most = CHUNK_BYTES.min(self.device.max_buffer_bytes as usize / 2);
         for (chunk, at) in into.chunks_mut(most).zip((offset..).step_by(most)) {
             let (skipped, bytes) = (at % 4, (at % 4 + chunk.len()).next_multiple_of(4));

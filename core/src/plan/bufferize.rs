@@ -165,7 +165,7 @@ impl Writer {
             }
             Action::Extract { variable, tensor, address } => {
                 self.compute_len(tensor);
-                self.code.push(Instruction::Extract { variable, tensor, address, mirrored });
+                self.code.push(Instruction::Extract { variable, tensor, address, mirrored, origin });
             }
             Action::Insert { result, destination, address, value } => {
                 self.prepare_destination(result, destination, self.why_kept(destination, &dying), origin);

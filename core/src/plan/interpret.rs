@@ -204,6 +204,12 @@ impl<B: Backend> Executor<B> {
         self.check_traps().await
     }
 
+    /// Waits for the backend, and fails if a trap has fired on it.
+    pub async fn check(&mut self) -> Result<()> {
+        self.may_have_trapped = true;
+        self.check_traps().await
+    }
+
     async fn check_traps(&mut self) -> Result<()> {
         if std::mem::take(&mut self.may_have_trapped)
             && let Some(code) = self.backend.finish().await?
@@ -261,8 +267,12 @@ impl<B: Backend> Executor<B> {
                 }
                 Instruction::Assign { pairs, released } => self.assign(pairs, released),
                 Instruction::Dispatch(dispatch) => self.dispatch(*dispatch)?,
-                Instruction::Extract { variable, tensor, address, mirrored } => {
-                    self.scalars[variable.index()] = self.extract(*tensor, *address, *mirrored).await?;
+                Instruction::Extract { variable, tensor, address, mirrored, origin } => {
+                    let value = self.extract(*tensor, *address, *mirrored).await;
+                    let blame = |error: Error| {
+                        if error.span().is_some() { error } else { self.plan.blame(*origin, error) }
+                    };
+                    self.scalars[variable.index()] = value.map_err(blame)?;
                 }
                 Instruction::Insert { tensor, address, value, mirrored } => {
                     self.insert(*tensor, *address, *value, *mirrored).await?

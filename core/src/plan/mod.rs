@@ -75,6 +75,7 @@ enum Instruction {
         tensor: TensorId,
         address: NodeId,
         mirrored: bool,
+        origin: Origin,
     },
     Insert {
         tensor: TensorId,
