@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch.nn.functional as F
-from programs import Program, Value, i64s, tensor_type
 from torch import Tensor
+
+from programs import Program, Value, i64s, tensor_type
 from workloads import NCHW, Workload, channels_last, far_padding, random
 
 Function = Callable[[Tensor], Tensor]

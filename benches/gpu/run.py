@@ -19,12 +19,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import networks
 import numpy as np
 import scipy.sparse
 import torch
-import workloads as w
 from torch import Tensor
+
+import networks
+import workloads as w
 
 QUEUED_CALLS = 20  # as many as `tensel bench` queues before it waits
 BATCHES = 7

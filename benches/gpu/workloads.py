@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from programs import ELEMENTS, Program, i64s, tensor_type, type_of
 from torch import Tensor
+
+from programs import ELEMENTS, Program, i64s, tensor_type, type_of
 
 NCHW, NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 

@@ -18,7 +18,7 @@ use crate::prepared::Prepared;
 pub struct Gpu {
     pub(crate) device: Arc<Device>,
     target: Target,
-    pub(crate) batch: Batch,
+    pub(crate) batch: Box<Batch>,
     /// The word that traps write to.
     status: Option<Buffer>,
     /// The mappable buffer that reads go through.
@@ -51,7 +51,7 @@ impl Gpu {
         Self {
             target: device.target.clone(),
             device,
-            batch: Batch::new(),
+            batch: Box::new(Batch::new()),
             status: None,
             staging: None,
             failure: None,
