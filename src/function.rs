@@ -36,7 +36,7 @@ pub(crate) struct Variant {
     /// The scalars and buffers of each result.
     result_counts: Vec<[usize; 2]>,
     /// One for each call that has been in progress at the same time.
-    idle: Mutex<Vec<Box<Executor<AnyBackend>>>>,
+    idle: Mutex<Vec<Executor<AnyBackend>>>,
 }
 
 impl Function {
@@ -144,9 +144,9 @@ impl Function {
         Ok((variant, parts))
     }
 
-    fn executor(&self, variant: &Variant) -> Box<Executor<AnyBackend>> {
+    fn executor(&self, variant: &Variant) -> Executor<AnyBackend> {
         let idle = lock(&variant.idle).pop();
-        idle.unwrap_or_else(|| Box::new(Executor::new(&variant.loaded, self.runtime.stream())))
+        idle.unwrap_or_else(|| Executor::new(&variant.loaded, self.runtime.stream()))
     }
 
     /// Waits until the device has done the calls that have returned.

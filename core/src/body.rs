@@ -299,6 +299,7 @@ impl<S: Hash + Eq> Body<S> {
         mut replace: impl FnMut(&mut Self, NodeId, &[NodeId]) -> Option<NodeId>,
     ) -> NodeMap {
         let mut map = NodeMap(vec![None; other.len()]);
+        self.nodes.reserve(other.len() + 1);
         for id in other.needed_by(roots) {
             let node = &other[id];
             let args: Args = node.args.iter().map(|&arg| map[arg]).collect();

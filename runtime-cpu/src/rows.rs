@@ -212,8 +212,9 @@ impl<T: Value> Rows<T> {
             for share in tasks.flatten() {
                 let sums = sums_of(share);
                 sums.iter().for_each(|sum| sum.set(T::zeroed()));
-                for row in first_row(share)..first_row(share + 1) {
-                    let (entries, factor) = (matrix.row(row), factors[row].get());
+                for (row, factor) in factors[..first_row(share + 1)].iter().enumerate().skip(first_row(share))
+                {
+                    let (entries, factor) = (matrix.row(row), factor.get());
                     for (column, value) in matrix.coordinates[entries.clone()].iter().zip(&values[entries]) {
                         sums[column.get() as usize].update(|sum| sum + factor * value.get());
                     }

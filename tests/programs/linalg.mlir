@@ -79,3 +79,46 @@ func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>) -> tensor<?x?xf32> {
   %r = linalg.matmul ins(%a, %b : tensor<?x?xf32>, tensor<?x?xf32>) outs(%b : tensor<?x?xf32>) -> tensor<?x?xf32>
   return %r : tensor<?x?xf32>
 }
+
+// -----
+// A result's map may add loops: a product of polynomials, where points meet, and a flattening, where none do.
+// input: 3xi32=1,2,3
+// input: 2xi32=1,10
+// input: 4xi32=0
+// input: 6xi32=0
+// expect: 4xi32=1,12,23,30
+// expect: 6xi32=1,10,2,20,3,30
+#first = affine_map<(i, j) -> (i)>
+#second = affine_map<(i, j) -> (j)>
+func.func @main(%a: tensor<3xi32>, %b: tensor<2xi32>, %c: tensor<4xi32>, %d: tensor<6xi32>) -> (tensor<4xi32>, tensor<6xi32>) {
+  %r = linalg.contract indexing_maps = [#first, #second, affine_map<(i, j) -> (i + j)>]
+      ins(%a, %b : tensor<3xi32>, tensor<2xi32>) outs(%c : tensor<4xi32>) -> tensor<4xi32>
+  %s = linalg.contract indexing_maps = [#first, #second, affine_map<(i, j) -> (2 * i + j)>]
+      ins(%a, %b : tensor<3xi32>, tensor<2xi32>) outs(%d : tensor<6xi32>) -> tensor<6xi32>
+  return %r, %s : tensor<4xi32>, tensor<6xi32>
+}
+
+// -----
+// Two columns are gathered, and scattered to each other's places.
+// input: 2x3xi8=1,2,3,4,5,6
+// input: 2x1xindex=2,0
+// input: 2x1xindex=0,2
+// expect: 2x3xi8=3,2,1,6,5,4
+func.func @main(%a: tensor<2x3xi8>, %from: tensor<2x1xindex>, %to: tensor<2x1xindex>) -> tensor<2x3xi8> {
+  %columns = tensor.gather %a[%from] gather_dims([1]) : (tensor<2x3xi8>, tensor<2x1xindex>) -> tensor<2x2xi8>
+  %r = tensor.scatter %columns into %a[%to] scatter_dims([1]) unique
+      : (tensor<2x2xi8>, tensor<2x3xi8>, tensor<2x1xindex>) -> tensor<2x3xi8>
+  return %r : tensor<2x3xi8>
+}
+
+// -----
+// input: 1x2xf32=0
+// expect: 1x2xf32=2.599094,5.168415
+// within: 1e-5
+func.func @main(%out: tensor<1x2xf32>) -> tensor<1x2xf32> {
+  %least = arith.constant 0.0 : f64
+  %greatest = arith.constant 10.0 : f64
+  %seed = arith.constant 42 : i32
+  %r = linalg.fill_rng_2d ins(%least, %greatest, %seed : f64, f64, i32) outs(%out : tensor<1x2xf32>) -> tensor<1x2xf32>
+  return %r : tensor<1x2xf32>
+}

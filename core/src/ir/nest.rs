@@ -319,6 +319,9 @@ impl Nest {
 
     /// Drops the guards of loads that always hold.
     pub fn drop_idle_guards(&mut self) {
+        if self.loads().all(|(_, access)| access.guards.is_empty()) {
+            return;
+        }
         let loops = self.loops.clone();
         self.rewrite(|body, ty, source, args| match source {
             Source::Load(access) if !access.guards.is_empty() => {

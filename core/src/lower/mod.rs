@@ -10,6 +10,7 @@ mod control;
 mod knowledge;
 mod linalg;
 mod memref;
+mod movement;
 mod num;
 mod output;
 mod scalar;

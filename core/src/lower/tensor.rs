@@ -82,6 +82,15 @@ fn wanted_fits(sizes: &[Num], d: usize, left: usize) -> bool {
     sizes[..d].iter().filter(|size| size.known() != Some(1)).count() < left
 }
 
+/// The loops of a gather or a scatter.
+struct Picks<'g> {
+    /// The shape of all the slices, and an element of them.
+    shape: Vec<Num<'g>>,
+    at: Vec<Num<'g>>,
+    /// Where that element is in the whole tensor.
+    picked: Vec<Num<'g>>,
+}
+
 impl<'g> Lowerer<'g> {
     pub fn tensor(&mut self, kind: Tensor, op: &'g Operation) -> Results<'g> {
         match kind {
@@ -166,6 +175,24 @@ impl<'g> Lowerer<'g> {
                 self.insert_slice(&whole, &slice, &part.reshaped(slice.sizes.clone()))
             }
 
+            Tensor::Gather => {
+                let source = self.array(op, 0)?;
+                let Picks { shape, at, picked } =
+                    self.picks(op, &source, 1, "gather_dims", self.result_type(op, 0)?)?;
+                self.store(source.element, &shape, &at, source.load_checked(&picked))
+            }
+            Tensor::Scatter => {
+                let (slices, target) = (self.array(op, 0)?, self.array(op, 1)?);
+                ensure!(
+                    slices.element == target.element,
+                    Invalid,
+                    "the slices and the tensor have different element types"
+                );
+                let Picks { shape, at, picked } =
+                    self.picks(op, &target, 2, "scatter_dims", self.module.type_of(op.operands[0]))?;
+                self.require_same_shape("the source", &slices.shape, &shape)?;
+                self.update(&target, &picked, slices.get(&at))
+            }
             Tensor::FromElements => {
                 let (element, shape) = (self.result_element(op)?, self.result_shape(op, &[])?);
                 let count = op.operands.len();
@@ -202,6 +229,40 @@ impl<'g> Lowerer<'g> {
             }
             _ => bail!(Invalid, "belongs in scf.forall.in_parallel"),
         }
+    }
+
+    /// Adds the loops over the slices of `whole` that operand `indices` picks, which have the type `slices`.
+    fn picks(
+        &mut self,
+        op: &Operation,
+        whole: &Array<'g>,
+        indices: usize,
+        dims: &str,
+        slices: &Type,
+    ) -> Result<Picks<'g>> {
+        let (indices, dims) = (self.array(op, indices)?, axes(op, dims, whole.rank())?);
+        let Some((count, batch)) = indices.shape.split_last().filter(|_| indices.element.is_integer()) else {
+            bail!(Invalid, "its indices must be lists of integers")
+        };
+        require!(
+            self,
+            count.eq(dims.len() as i64),
+            "each list of indices must have {} of them, not {count}",
+            dims.len()
+        );
+        let keeps_ones = slices.shaped()?.extents()?.len() == batch.len() + whole.rank();
+        let kept: Vec<usize> = (0..whole.rank()).filter(|d| keeps_ones || !dims.contains(d)).collect();
+        let shape: Vec<Num> = batch
+            .iter()
+            .copied()
+            .chain(kept.iter().map(|d| if dims.contains(d) { count.like(1) } else { whole.shape[*d] }))
+            .collect();
+        let (at, mut picked) = (self.outer(&shape), whole.shape.clone());
+        kept.iter().zip(&at[batch.len()..]).for_each(|(&d, &index)| picked[d] = index);
+        dims.iter()
+            .zip(0_i64..)
+            .for_each(|(&d, k)| picked[d] = indices.at(&[&at[..batch.len()], &[count.like(k)]].concat()));
+        self.assert_contains(whole, &picked).map(|()| Picks { shape, at, picked })
     }
 
     /// `tensor.insert` and `memref.store`.

@@ -8,7 +8,7 @@ use crate::ir::{self, Access, Action, Function, Nest, Operation, Poly, Source, T
 use crate::kernel::Step;
 
 /// Larger bodies spill registers and compile slowly.
-const MAX_NODES: usize = 160;
+const MAX_NODES: usize = 96;
 /// With its result and a constant, this fills the eight buffers that WebGPU promises a shader.
 const MAX_INPUTS: usize = 6;
 /// A longer row leaves the cache between its stages.

@@ -372,7 +372,8 @@ impl<B: Backend> Executor<B> {
                 prepared.clear();
             }
             let ready = match plan.resolve(dispatch, scalars, &aliases)? {
-                Resolution::Launch(Resolved { kernel, operands, params }) => {
+                Resolution::Launch(resolved) => {
+                    let Resolved { kernel, operands, params } = *resolved;
                     let constant = |(tensor, operand): (_, &crate::kernel::Operand)| {
                         (operand.usage == Usage::Constant).then(|| buffer(tensor).memory())
                     };

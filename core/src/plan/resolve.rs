@@ -19,7 +19,7 @@ pub(super) struct Resolved {
 
 /// What a dispatch comes to.
 pub(super) enum Resolution {
-    Launch(Resolved),
+    Launch(Box<Resolved>),
     /// Writes one zero to this tensor: the scan of nothing.
     Zero(TensorId),
     Nothing,
@@ -77,7 +77,11 @@ impl Plan {
         };
         operands[inputs..].iter_mut().for_each(|operand| operand.usage = Usage::Write);
         let kernel = Kernel { operands, params: Vec::new(), dynamic, work };
-        Ok(Resolution::Launch(Resolved { kernel, operands: dispatch.operands.clone(), params: Vec::new() }))
+        Ok(Resolution::Launch(Box::new(Resolved {
+            kernel,
+            operands: dispatch.operands.clone(),
+            params: Vec::new(),
+        })))
     }
 }
 
@@ -207,7 +211,7 @@ impl Resolver<'_> {
             return Ok(Resolution::Nothing);
         }
         check_bounds(&nest, &operands)?;
-        Ok(Resolution::Launch(self.without_unused(nest, &operands, &params, dynamic)))
+        Ok(Resolution::Launch(Box::new(self.without_unused(nest, &operands, &params, dynamic))))
     }
 
     /// Numbers the operands and parameters that `nest` still uses.

@@ -2,9 +2,11 @@
 
 mod named;
 mod pack;
+mod reduction;
 mod structured;
 
-pub(super) use self::structured::{Reduction, Space, Structured, combination};
+pub(super) use self::reduction::{Reduction, combination};
+pub(super) use self::structured::{Space, Structured};
 use super::Lowerer;
 use super::num::{Num, Parts};
 use super::tensor::{axes, axis, permutation};
@@ -38,6 +40,15 @@ impl<'g> Lowerer<'g> {
                 );
                 maps
             }
+            Linalg::FillRng2d => {
+                let is_valid = matches!(self.types(&op.operands)[..], [ref a, ref b, ref seed, _] if [a, b, seed].map(|ty| ty.to_string()) == ["f64", "f64", "i32"]);
+                ensure!(
+                    is_valid,
+                    Invalid,
+                    "needs a minimum and a maximum of f64, a seed of i32, and a destination"
+                );
+                [vec![AffineMap::picking(2, []); 3], vec![identity(2)]].concat()
+            }
             Linalg::Map => vec![identity(rank_of(self, 0)?); count],
             Linalg::Transpose => {
                 let rank = rank_of(self, 0)?;
@@ -55,6 +66,7 @@ impl<'g> Lowerer<'g> {
         };
         let body = |this: &mut Self, args: &[Parts<'g>]| match kind {
             Linalg::Transpose | Linalg::Broadcast => Ok(vec![args[0].clone()]),
+            Linalg::FillRng2d => Ok(vec![pseudorandom(&this.point, args).into()]),
             _ => this.body_region(op, args),
         };
         self.structured(&Structured { op, maps, body: &body })
@@ -101,6 +113,14 @@ impl<'g> Lowerer<'g> {
             None => one(self.store(input.element, &input.shape, &at, value)?),
         }
     }
+}
+
+/// One step of a linear congruential generator for each index, scaled to the range: `fill_rng_2d`.
+fn pseudorandom<'g>(at: &[Num<'g>], args: &[Parts<'g>]) -> Num<'g> {
+    let [least, greatest, seed, old] = [0, 1, 2, 3].map(|place| args[place][0]);
+    let state = at.iter().fold(seed, |state, index| (index.to(state.ty()) + state) * 1_103_515_245 + 12_345);
+    ((state.to(least.ty()) + i64::from(i32::MAX)) * ((greatest - least) * 2.328_306_4e-10) + least)
+        .to(old.ty())
 }
 
 fn identity(rank: usize) -> AffineMap {

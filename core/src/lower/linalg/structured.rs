@@ -3,15 +3,14 @@
 //! The iterator types are not needed: a loop is a reduction exactly when it does not index the result.
 
 use super::operand_counts;
-use crate::ir::Source;
-use crate::kernel::Step;
+use super::reduction::Reduction;
 use crate::lower::Lowerer;
 use crate::lower::array::Array;
 use crate::lower::build::{Output, require};
 use crate::lower::num::{Num, Parts};
 use crate::lower::value::{Results, Value};
 use crate::mlir::{AffineExpr, AffineMap, Operation, Type};
-use crate::scalar::{BinaryOp, Cast, Op, ScalarType};
+use crate::scalar::{Comparison, ScalarType};
 use crate::{Result, bail, ensure, error};
 
 /// From an element of each operand, destinations included, to an element of each result.
@@ -27,24 +26,37 @@ pub(in crate::lower) struct Structured<'a, 'g> {
 }
 
 /// A structured op's operands, checked against its maps.
+#[derive(Clone)]
 pub(in crate::lower) struct Space<'g> {
     pub operands: Vec<Value<'g>>,
     /// How many of them are inputs.
     pub inputs: usize,
     /// The trip count of each loop.
     pub extents: Vec<Num<'g>>,
+    /// The trips of the first loops, which the host runs.
+    fixed: Vec<Num<'g>>,
 }
 
 impl<'g> Lowerer<'g> {
     pub(in crate::lower) fn structured(&mut self, structured: &Structured<'_, 'g>) -> Results<'g> {
         let space = self.space(structured)?;
+        self.structured_from(structured, space)
+    }
+
+    /// Leaves the first loops to the host, for as long as several points of the others could meet in one
+    /// element of a result.
+    fn structured_from(&mut self, structured: &Structured<'_, 'g>, space: Space<'g>) -> Results<'g> {
+        if !structured.maps[space.inputs..].iter().all(|map| self.keeps_points_apart(map, &space)) {
+            return self.next_loop_on_host(structured, space);
+        }
         let is_bufferized =
             matches!(&space.operands[space.inputs], Value::Array(Array { view: Some(_), .. }));
         let outputs: Vec<usize> = (0..space.operands.len() - space.inputs).collect();
         if is_bufferized {
             return self.dense_nest(structured, &space, &outputs).map(|_| Vec::new());
         }
-        if space.operands.iter().any(|operand| matches!(operand, Value::Sparse(_))) {
+        if space.fixed.is_empty() && space.operands.iter().any(|operand| matches!(operand, Value::Sparse(_)))
+        {
             return outputs
                 .iter()
                 .map(|&output| self.sparse_structured(structured, &space, output))
@@ -117,7 +129,48 @@ impl<'g> Lowerer<'g> {
                 }
             }
         }
-        Ok(Space { operands, inputs, extents })
+        Ok(Space { operands, inputs, extents, fixed: Vec::new() })
+    }
+
+    /// Whether each index of `map` tells the trips of all its loops, as `4 * i + j` does for `j < 4`.
+    fn keeps_points_apart(&self, map: &AffineMap, space: &Space<'g>) -> bool {
+        let point: Vec<Num> = (0..space.extents.len())
+            .map(|l| space.fixed.get(l).map_or(self.graph.of_loop(l), |index| index.like(0)))
+            .collect();
+        let tells = |(expr, index): (&AffineExpr, Num)| {
+            let index = index.poly()?;
+            let loops = (space.fixed.len()..point.len()).filter(|&l| expr.uses(l));
+            let mut steps = loops
+                .map(|l| Some((index.part(Some(l)).as_const()?.unsigned_abs(), l)))
+                .collect::<Option<Vec<_>>>()?;
+            steps.sort_unstable();
+            let mut reach = Some(0_u64);
+            for (step, l) in steps {
+                let below = reach.filter(|&reach| reach < step)?;
+                reach = space.extents[l]
+                    .known()
+                    .map(|extent| below.saturating_add(step.saturating_mul(extent.max(1) as u64 - 1)));
+            }
+            Some(())
+        };
+        map.results.iter().zip(self.mapped(map, &point)).all(|result| tells(result).is_some())
+    }
+
+    fn next_loop_on_host(&mut self, structured: &Structured<'_, 'g>, space: Space<'g>) -> Results<'g> {
+        let (trips, op) = (space.extents[space.fixed.len()], structured.op);
+        let carried = space.operands[space.inputs..].iter().take(op.results.len()).cloned().collect();
+        self.counted_loop(
+            [trips.like(0), trips, trips.like(1)],
+            Comparison::Less,
+            &self.types(&op.results),
+            carried,
+            |this, trip, carried| {
+                let mut space = space.clone();
+                space.operands.splice(space.inputs..space.inputs + carried.len(), carried);
+                space.fixed.push(trip);
+                this.structured_from(structured, space)
+            },
+        )
     }
 
     /// The indices that `map` gives at `point`.
@@ -211,7 +264,8 @@ impl<'g> Lowerer<'g> {
         let add_loop = |(&extent, &outer): (&Num<'g>, &bool)| {
             if outer { self.outer(&[extent])[0] } else { self.inner(&[extent])[0] }
         };
-        let point: Vec<Num> = space.extents.iter().zip(&outer).map(add_loop).collect();
+        let free = space.extents.iter().zip(&outer).skip(space.fixed.len()).map(add_loop);
+        let point: Vec<Num> = space.fixed.iter().copied().chain(free).collect();
         let is_reduction = self.nest.loops.iter().any(|l| l.inner);
 
         let mut args = Vec::new();
@@ -235,7 +289,7 @@ impl<'g> Lowerer<'g> {
             else {
                 bail!(Invalid, "its `outs` must be tensors or memrefs");
             };
-            outputs.push(self.structured_output(destination, map, &point, value)?);
+            outputs.push(self.structured_output(destination, map, &point, value, space.fixed.is_empty())?);
         }
         let arrays = outputs.iter().map(|output| output.array.clone()).collect();
         self.emit(outputs);
@@ -248,17 +302,9 @@ impl<'g> Lowerer<'g> {
         map: &AffineMap,
         point: &[Num<'g>],
         value: Parts<'g>,
+        has_all_loops: bool,
     ) -> Result<Output<'g>> {
         let at = self.mapped(map, point);
-        let loops_in = |expr: &AffineExpr| (0..point.len()).filter(|&l| expr.uses(l)).count();
-        let is_distinct = map.results.iter().zip(&at).all(|(expr, index)| {
-            matches!(expr, AffineExpr::Input(_)) || (loops_in(expr) <= 1 && index.poly().is_some())
-        });
-        ensure!(
-            is_distinct,
-            Unsupported,
-            "a result whose indexing map may give one element for several points is not supported"
-        );
         let is_own_loop = |(d, expr): (usize, &AffineExpr)| {
             matches!(expr, AffineExpr::Input(_)) && !map.results[..d].contains(expr)
         };
@@ -267,156 +313,11 @@ impl<'g> Lowerer<'g> {
             .iter()
             .enumerate()
             .all(|result| is_own_loop(result) || destination.shape[result.0].known() == Some(1));
-        if !is_whole || destination.view.is_some() {
+        if !is_whole || !has_all_loops || destination.view.is_some() {
             return self.update_of(destination, &at, value);
         }
         let mut array = self.unwritten(destination.element, &destination.shape)?;
         array.note_if_splat(&value);
         Ok(Output::new(&array, &at, value))
     }
-}
-
-/// The running values of a body's destinations, and the folds that they turn out to be.
-pub(in crate::lower) struct Reduction<'g> {
-    /// For each part of each destination: which destination, its starting value, and its running value.
-    parts: Vec<(usize, Num<'g>, Num<'g>)>,
-    /// The parts that the wanted results are computed from.
-    used: Vec<usize>,
-}
-
-impl<'g> Reduction<'g> {
-    /// If `is_reduction`, replaces each of `destinations`' elements by a running value.
-    fn new(destinations: &mut [Parts<'g>], is_reduction: bool) -> Self {
-        let mut parts = Vec::new();
-        for (output, element) in destinations.iter_mut().enumerate().filter(|_| is_reduction) {
-            for part in element {
-                let running = part.graph.source(part.ty(), Source::Accumulator(parts.len()), &[]);
-                parts.push((output, std::mem::replace(part, running), running));
-            }
-        }
-        Self { parts, used: Vec::new() }
-    }
-
-    /// Makes the running values start from `identity`, unless the destination `had_entry`.
-    fn start_from(&mut self, had_entry: Num<'g>, identity: &[Num<'g>]) {
-        for ((_, init, _), &identity) in
-            self.parts.iter_mut().zip(identity).filter(|(part, identity)| part.1.ty() == identity.ty())
-        {
-            *init = had_entry.select(*init, identity);
-        }
-    }
-
-    fn used_outputs(&self) -> impl Iterator<Item = usize> {
-        self.used.iter().map(|&part| self.parts[part].0)
-    }
-
-    /// Adds the folds for the `wanted` ones of `yields`, and gives their results.
-    pub fn finish(
-        &mut self,
-        lowerer: &mut Lowerer<'g>,
-        yields: &[Parts<'g>],
-        wanted: &[usize],
-    ) -> Vec<Parts<'g>> {
-        if self.parts.is_empty() {
-            return wanted.iter().map(|&output| yields[output].clone()).collect();
-        }
-        let next: Vec<Num> = yields.concat();
-        let checks: Vec<Num> =
-            lowerer.nest.traps.iter().map(|trap| Num { graph: lowerer.graph, id: trap.failed }).collect();
-        self.used = (0..next.len()).filter(|&part| wanted.contains(&self.parts[part].0)).collect();
-        let combined: Option<Vec<_>> =
-            self.used.iter().map(|&part| combination(next[part], self.parts[part].2)).collect();
-        let mut results = vec![None; next.len()];
-        match combined.filter(|_| checks.iter().all(|check| accumulators(*check).is_empty())) {
-            Some(combined) => {
-                for (&part, (op, term)) in self.used.iter().zip(combined) {
-                    let init = self.parts[part].1;
-                    results[part] =
-                        Some(lowerer.fold(init.to(term.ty()), Step::Combine(op), term).to(init.ty()));
-                }
-            }
-            None => {
-                let mut pending: Vec<Num> =
-                    self.used.iter().map(|&part| next[part]).chain(checks.iter().copied()).collect();
-                while let Some(value) = pending.pop() {
-                    let new: Vec<usize> =
-                        accumulators(value).into_iter().filter(|part| !self.used.contains(part)).collect();
-                    pending.extend(new.iter().map(|&part| next[part]));
-                    self.used.extend(new);
-                }
-                // Running values are numbered by part, so every part gets a fold; an unused one does nothing.
-                for (part, &(_, init, running)) in self.parts.iter().enumerate() {
-                    let (init, term) =
-                        if self.used.contains(&part) { (init, next[part]) } else { (init.like(0), running) };
-                    results[part] = Some(lowerer.fold(init, Step::Ordered, term));
-                }
-                for (trap, check) in checks.into_iter().enumerate() {
-                    let so_far = lowerer.graph.source(
-                        ScalarType::I1,
-                        Source::Accumulator(lowerer.nest.folds.len()),
-                        &[],
-                    );
-                    lowerer.nest.traps[trap].failed =
-                        lowerer.fold(check.like(0), Step::Ordered, so_far | check).id;
-                }
-            }
-        }
-        let of_output = |&output: &usize| {
-            self.parts
-                .iter()
-                .zip(&results)
-                .filter(|(part, _)| part.0 == output)
-                .filter_map(|(_, result)| *result)
-                .collect()
-        };
-        wanted.iter().map(of_output).collect()
-    }
-}
-
-/// The running values that `value` is computed from.
-fn accumulators(value: Num) -> Vec<usize> {
-    value
-        .sources()
-        .into_iter()
-        .filter_map(|source| if let Source::Accumulator(part) = source { Some(part) } else { None })
-        .collect()
-}
-
-/// `value` before it was rounded to a 16-bit float and widened again. A sum need not round each step.
-fn unrounded(value: Num) -> Num {
-    let inner = |value: Num<'_>| match value.as_apply()? {
-        (Op::Cast(Cast::Signed), args) if args[0].ty().is_float() => Some(args[0].id),
-        _ => None,
-    };
-    let narrow =
-        if value.ty().bits() == 16 { Some(value) } else { inner(value).map(|id| Num { id, ..value }) };
-    let wide = narrow
-        .filter(|narrow| narrow.ty().is_float() && narrow.ty().bits() == 16)
-        .and_then(inner)
-        .map(|id| Num { id, ..value });
-    wide.filter(|wide| wide.ty() == ScalarType::F32).unwrap_or(value)
-}
-
-/// The `op` and `term` for which `next` is `running op term`, if the order of terms does not matter.
-pub(in crate::lower) fn combination<'g>(next: Num<'g>, running: Num<'g>) -> Option<(BinaryOp, Num<'g>)> {
-    if let Some([present, stepped, _]) = next.as_entry().filter(|[.., otherwise]| otherwise.id == running.id)
-    {
-        let (op, term) = combination(stepped, running).filter(|_| accumulators(present).is_empty())?;
-        return Some((op, present.select(term, term.graph.constant(op.identity(term.ty())?))));
-    }
-    let (Op::Binary(op), args) = unrounded(next).as_apply()? else { return None };
-    let (op, left, right) =
-        if op == BinaryOp::Sub { (BinaryOp::Add, args[0], -args[1]) } else { (op, args[0], args[1]) };
-    op.identity(left.ty())?;
-    let (carried, term) = if accumulators(right).is_empty() { (left, right) } else { (right, left) };
-    let term = if op == BinaryOp::Add { unrounded(term) } else { term };
-    if !accumulators(term).is_empty() {
-        return None;
-    }
-    if carried.id == running.widened().id {
-        return Some((op, term));
-    }
-    combination(carried, running)
-        .filter(|(inner, _)| *inner == op)
-        .map(|(_, earlier)| (op, earlier.binary(op, term)))
 }

@@ -133,7 +133,9 @@ impl<'g> Lowerer<'g> {
                 (!has_a & has_b, vec![b]),
             ],
             SparseTensor::Select => {
-                let keeps = self.case(op, 0, has_a, &[a.clone()], &Type::Scalar(ScalarType::I1.into()))?[0];
+                let keeps =
+                    self.case(op, 0, has_a, std::slice::from_ref(&a), &Type::Scalar(ScalarType::I1.into()))?
+                        [0];
                 return one(entry(has_a & keeps, &unmarked(&a)));
             }
             _ => {

@@ -33,6 +33,23 @@ impl<'g> Factors<'g> {
     }
 }
 
+struct Sliding<'g> {
+    /// The result's extent along each sliding axis.
+    places: Vec<Num<'g>>,
+    pad: Vec<i64>,
+    stride: Vec<i64>,
+    dilation: Vec<i64>,
+}
+
+impl<'g> Sliding<'g> {
+    /// The input's indices, for a place and an offset in the window.
+    fn locate(&self, at: &[Num<'g>], offset: &[Num<'g>]) -> Vec<Num<'g>> {
+        (0..self.places.len())
+            .map(|d| at[d] * self.stride[d] + offset[d] * self.dilation[d] - self.pad[2 * d])
+            .collect()
+    }
+}
+
 impl<'g> Lowerer<'g> {
     /// Operands 0 and 1, whose zero points are the operands from `zero_points` on.
     fn factors(&mut self, op: &Operation, zero_points: usize) -> Result<Factors<'g>> {
@@ -74,14 +91,8 @@ impl<'g> Lowerer<'g> {
         })
     }
 
-    /// The result's extents along the sliding axes, and a function from a place and an offset in the
-    /// window to the input's indices.
-    fn sliding(
-        &mut self,
-        op: &Operation,
-        extents: &[Num<'g>],
-        window: &[Num<'g>],
-    ) -> Result<(Vec<Num<'g>>, impl Fn(&[Num<'g>], &[Num<'g>]) -> Vec<Num<'g>> + use<'g>)> {
+    /// How a window of `window` slides over `extents`.
+    fn sliding(&mut self, op: &Operation, extents: &[Num<'g>], window: &[Num<'g>]) -> Result<Sliding<'g>> {
         let axes = extents.len();
         let attribute =
             |least, count, name| if axes == 0 { Ok(Vec::new()) } else { at_least(least, count, op, name) };
@@ -95,10 +106,7 @@ impl<'g> Lowerer<'g> {
                 stride[d],
             )
         });
-        let places = places.collect::<Result<_>>()?;
-        Ok((places, move |at: &[Num<'g>], offset: &[Num<'g>]| {
-            (0..axes).map(|d| at[d] * stride[d] + offset[d] * dilation[d] - pad[2 * d]).collect()
-        }))
+        Ok(Sliding { places: places.collect::<Result<_>>()?, pad, stride, dilation })
     }
 
     /// A convolution whose tensors have this rank, which leaves `RANK - 2` axes to slide along.
@@ -114,10 +122,10 @@ impl<'g> Lowerer<'g> {
         );
         let factors = self.factors(op, 3)?;
         let bias = self.bias(op, &factors, weights[0])?;
-        let (places, slide) = self.sliding(op, &input[1..last], &weights[1..last])?;
-        let shape = [&input[..1], &places, &weights[..1]].concat();
+        let sliding = self.sliding(op, &input[1..last], &weights[1..last])?;
+        let shape = [&input[..1], &sliding.places, &weights[..1]].concat();
         let (at, tap) = (self.outer(&shape), self.inner(&weights[1..]));
-        let from = [&at[..1], &slide(&at[1..], &tap), &tap[last - 1..]].concat();
+        let from = [&at[..1], &sliding.locate(&at[1..], &tap), &tap[last - 1..]].concat();
         let sum = self.reduce(BinaryOp::Add, factors.term([&from, &[&at[last..], &tap].concat()]));
         self.store(factors.result, &shape, &at, (sum + bias(at[last])).to(factors.result.storage()?))
     }
@@ -133,10 +141,10 @@ impl<'g> Lowerer<'g> {
         );
         let factors = self.factors(op, 3)?;
         let bias = self.bias(op, &factors, channels * multiplier)?;
-        let (places, slide) = self.sliding(op, &input[1..3], &weights[..2])?;
-        let shape = [input[0], places[0], places[1], channels, multiplier];
+        let sliding = self.sliding(op, &input[1..3], &weights[..2])?;
+        let shape = [input[0], sliding.places[0], sliding.places[1], channels, multiplier];
         let (at, tap) = (self.outer(&shape), self.inner(&weights[..2]));
-        let from = [&at[..1], &slide(&at[1..], &tap), &at[3..4]].concat();
+        let from = [&at[..1], &sliding.locate(&at[1..], &tap), &at[3..4]].concat();
         let sum = self.reduce(BinaryOp::Add, factors.term([&from, &[&tap, &at[3..]].concat()]));
         let result = self.store(
             factors.result,

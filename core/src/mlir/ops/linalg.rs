@@ -8,6 +8,7 @@ dialect! { Linalg "linalg" {
     Broadcast "broadcast" "#operands dimensions = @dimensions attrs #destinations",
     Contract "contract" NAMED,
     Elementwise "elementwise" "#kind << indexing_maps = @indexing_maps >> attrs #operands attrs r*?",
+    FillRng2d "fill_rng_2d" NAMED,
     Generic "generic" "#trait #operands #generic_attrs region r*?",
     Index "index" "word@dim : r",
     Map "map" "#payload #operands #body #destinations",

@@ -146,6 +146,7 @@ dialect! { Tensor "tensor" {
     Extract "extract" ELEMENT,
     ExtractSlice "extract_slice" SLICE,
     FromElements "from_elements" "%0* : r",
+    Gather "gather" "%0 [ %1 ] gather_dims ( @gather_dims ) #flags : fn",
     Generate "generate" "%0* region : r",
     Insert "insert" "%0 into %1 [ %2* ] : t1 r=1",
     InsertSlice "insert_slice" "%0 into %1 mixed2@static_offsets mixed3@static_sizes mixed4@static_strides : t0 into t1 r=1",
@@ -153,6 +154,7 @@ dialect! { Tensor "tensor" {
     ParallelInsertSlice "parallel_insert_slice" "%0 into %1 mixed2@static_offsets mixed3@static_sizes mixed4@static_strides : t0 into t1",
     Rank "rank" RANK,
     Reshape "reshape" "%0 ( %1 ) : fn",
+    Scatter "scatter" "%0 into %1 [ %2 ] scatter_dims ( @scatter_dims ) #flags : fn",
     Splat "splat" "%0 << [ %1* ] >> : r",
     Yield "yield" YIELD,
 }}

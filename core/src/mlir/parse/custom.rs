@@ -21,6 +21,7 @@ const FLAGS: &[&str] = &[
     "nofold",
     "hasInserts",
     "no_inline",
+    "unique",
 ];
 
 type Arguments<'a> = Vec<(Name<'a>, Type)>;
