@@ -17,12 +17,6 @@ pub fn look_up(level: Level, size: usize, count: usize, [out, indices, table]: [
         let last = table[table.len() - 1].get();
         for at in Steps::new(count, GROUP) {
             streams.fetch(simd, at);
-            if size_of::<T>() == 4
-                && let Some(elements) = simd.gather(cast(table), simd.load(indices, at))
-            {
-                simd.store(cast::<T, u32>(out), at, elements);
-                continue;
-            }
             for (element, index) in out[at..][..GROUP].iter().zip(&indices[at..][..GROUP]) {
                 element.set(table.get(index.get() as usize).map_or_else(|| rarely(last), Cell::get));
             }

@@ -81,6 +81,32 @@ pub fn fill_rows(level: Level, brick: &Brick) {
     )));
 }
 
+/// Columns are contiguous on both sides, but run backwards in the source.
+pub fn reverse_rows(level: Level, brick: &Brick) {
+    let (&Brick { from, to, size, .. }, bytes) = (brick, brick.axes[2].len * brick.size);
+    with_size!(size, |T| vectorized!(level, |simd| brick.for_rows(
+        #[inline(always)]
+        |from_at, to_at| {
+            let (end, whole) = (from_at + size, bytes - bytes % simd.lanes::<u8>());
+            for at in simd.steps::<u8>(whole) {
+                simd.store(
+                    to,
+                    to_at + at,
+                    reversed::<_, T>(simd, simd.load(from, end - at - simd.lanes::<u8>())),
+                );
+            }
+            for at in Steps::new(bytes - whole, size) {
+                memory::write(to, to_at + whole + at, from.read::<T>(from_at - whole - at));
+            }
+        }
+    )));
+}
+
+#[inline(always)]
+fn reversed<S: Isa, T: Lane>(_: S, bytes: S::u8s) -> S::u8s {
+    bytes.bitcast::<Vector<S, T>>().reverse().to_bytes()
+}
+
 /// Any strides.
 pub fn move_elements(_: Level, brick: &Brick) {
     let &Brick { from, to, axes: [.., columns], .. } = brick;

@@ -15,7 +15,7 @@ use crate::loops::even_part;
 use crate::memory::{self, LINE};
 use crate::team::Team;
 pub use kernels::{Axis, Brick};
-use kernels::{Mover, copy_rows, fill_rows, move_elements};
+use kernels::{Mover, copy_rows, fill_rows, move_elements, reverse_rows};
 pub use transpose::transposer;
 
 /// The bytes that one call of a kernel moves: both sides of it fit the first-level cache.
@@ -118,6 +118,7 @@ impl Move {
             let mover = match columns {
                 _ if is_run(&columns, size) => copy_rows,
                 Axis { from: 0, to, .. } if to == size as i64 => fill_rows,
+                Axis { from, to, .. } if (-from, to) == (size as i64, size as i64) => reverse_rows,
                 _ => move_elements,
             };
             let rows = take(&last);

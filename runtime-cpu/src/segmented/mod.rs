@@ -71,7 +71,9 @@ impl Segmented {
             (nest.extents[0], nest.extents[nest.outer], (nest.outer == 2).then(|| (1, nest.extents[1])));
         let (ty, width) = (terms.identity.ty(), columns.map_or(1, |(_, width)| width));
         let (bytes, height) = (width * ty.size(), (1024 / width).clamp(1, segments));
-        let shares = ((entries + segments * SEGMENT_COST) * (1 + width / 4) / SHARE).clamp(1, MOST_SHARES);
+        let shares = ((entries + segments * SEGMENT_COST) * (1 + width / 4) / SHARE)
+            .next_power_of_two()
+            .min(MOST_SHARES);
         Ok(Some(Self {
             positions,
             segments,

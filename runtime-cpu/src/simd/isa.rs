@@ -66,12 +66,6 @@ pub trait Isa: Simd {
         low.concat_swizzle_dyn(high, bytes.to_bytes())
     }
 
-    /// The elements of `table` at `indices`, which are clamped, if there is an instruction that pays.
-    #[inline(always)]
-    fn gather(self, _table: &[Cell<u32>], _indices: Self::u32s) -> Option<Self::u32s> {
-        None
-    }
-
     /// The low byte of each lane, in the first quarter of the result.
     #[inline(always)]
     fn low_bytes(self, x: Self::u32s) -> Self::u8s {

@@ -19,6 +19,24 @@ macro_rules! intrinsics {
     }};
 }
 
+/// One instruction on two vectors, where LLVM would rewrite its intrinsic into something worse.
+macro_rules! instruction {
+    ($name:literal, $class:ident, $a:expr, $b:expr) => {{
+        let (mut a, b) = ($a, $b);
+        // SAFETY: it only computes one register from two, with an instruction of the caller's level.
+        unsafe {
+            std::arch::asm!(
+                concat!($name, " {0}, {1}, {2}"),
+                lateout($class) a,
+                in($class) a,
+                in($class) b,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        a
+    }};
+}
+
 /// What all levels have. x86's `max` and `min` give their second operand if either is NaN.
 macro_rules! common {
     () => {
@@ -42,7 +60,7 @@ macro_rules! common {
 
 /// x86 multiplies the even lanes into 64 bits, so the halves are the even lanes and the odd ones.
 macro_rules! even_and_odd {
-    ($level:ident, $vector:ty, $multiply:ident) => {
+    ($level:ident, $vector:ty, $class:ident) => {
         #[inline(always)]
         fn halves(self, x: Self::u32s) -> (Self::u64s, Self::u64s) {
             (x.bitcast::<Self::u64s>() & u64::from(u32::MAX), x.bitcast::<Self::u64s>() >> 32)
@@ -52,8 +70,8 @@ macro_rules! even_and_odd {
         fn multiply_halves(self, a: Self::i32s, b: Self::i32s) -> (Self::u64s, Self::u64s) {
             let (odd_a, odd_b) = (self.halves(a.bitcast()).1, self.halves(b.bitcast()).1);
             (
-                intrinsics!($level, self, (a: $vector = a, b: $vector = b) -> $vector { $multiply(a, b) }),
-                intrinsics!($level, self, (a: $vector = odd_a, b: $vector = odd_b) -> $vector { $multiply(a, b) }),
+                intrinsics!($level, self, (a: $vector = a, b: $vector = b) -> $vector { instruction!("vpmuldq", $class, a, b) }),
+                intrinsics!($level, self, (a: $vector = odd_a, b: $vector = odd_b) -> $vector { instruction!("vpmuldq", $class, a, b) }),
             )
         }
     };
@@ -69,7 +87,7 @@ impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
 
     common!();
-    even_and_odd!(Avx2, __m256i, _mm256_mul_epi32);
+    even_and_odd!(Avx2, __m256i, ymm_reg);
 
     #[inline(always)]
     fn join_halves(self, even: Self::u64s, odd: Self::u64s) -> Self::i32s {
@@ -114,7 +132,7 @@ impl Isa for Avx512 {
     const HAS_BYTE_DOT: bool = true;
 
     common!();
-    even_and_odd!(Avx512, __m512i, _mm512_mul_epi32);
+    even_and_odd!(Avx512, __m512i, zmm_reg);
 
     #[inline(always)]
     fn dot_words(self, sums: Self::i32s, a: Self::i16s, b: Self::i16s) -> Self::i32s {
@@ -126,18 +144,8 @@ impl Isa for Avx512 {
     #[inline(always)]
     fn dot_bytes(self, sums: Self::i32s, a: Self::i8s, b: Self::i8s) -> Self::i32s {
         intrinsics!(Avx512, self, (sums: __m512i = sums, a: __m512i = a, b: __m512i = b) -> __m512i {
-            // Assembly, because LLVM 22 never finishes compiling this `xor` of a broadcast otherwise.
-            let unsigned;
-            // SAFETY: it only computes one register from two others, with an instruction of this level.
-            unsafe {
-                std::arch::asm!(
-                    "vpxord {}, {}, {}",
-                    lateout(zmm_reg) unsigned,
-                    in(zmm_reg) a,
-                    in(zmm_reg) _mm512_set1_epi8(i8::MIN),
-                    options(pure, nomem, nostack, preserves_flags),
-                );
-            }
+            // LLVM 22 never finishes compiling a plain `xor` of a broadcast here.
+            let unsigned = instruction!("vpxord", zmm_reg, a, _mm512_set1_epi8(i8::MIN));
             _mm512_dpbusd_epi32(sums, unsigned, b)
         })
     }
@@ -180,16 +188,6 @@ impl Isa for Avx512 {
         intrinsics!(Avx512, self, (x: __m512 = x) -> __m512i {
             _mm512_zextsi256_si512(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x))
         })
-    }
-
-    #[inline(always)]
-    fn gather(self, table: &[Cell<u32>], indices: Self::u32s) -> Option<Self::u32s> {
-        let last = i32::try_from(table.len().checked_sub(1)?).ok()?;
-        // SAFETY: `self` proves the instruction set, and every index is clamped to the table.
-        Some(
-            unsafe { _mm512_i32gather_epi32::<4>(indices.min(last as u32).into(), table.as_ptr().cast()) }
-                .simd_into(self),
-        )
     }
 
     #[inline(always)]

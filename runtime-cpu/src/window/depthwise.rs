@@ -47,6 +47,7 @@ struct Row<'a> {
     of: &'a Depthwise,
     image: &'a [Cell<u8>],
     origin: i64,
+    weights: &'a [Cell<i32>],
     taps: &'a [Cell<usize>],
     target: Target<'a>,
 }
@@ -87,11 +88,15 @@ impl Depthwise {
         let pads_with_zero = nest
             .constant_fill(input.load)
             .is_none_or(|fill| input.cast.eval(fill, nest.body[term].ty).as_f64() == input.zero_point as f64);
+        // In planar images, a row of pixels stands in for the channels, and each plane's weights are repeated along it.
+        let repeats_much = (0..along).any(|l| weights.access.varies_with(l))
+            && nest.inner_points() > 2 * nest.extents[along];
         let has_channels = steps[channel] == 1
             && steps[along] >= 0
             && down.iter().all(|guard| guard.index.steps[channel] == 0);
         if !(has_channels && pads_with_zero && across.iter().all(is_along_row))
-            || (0..channel).any(|l| weights.access.varies_with(l))
+            || weights.access.varies_with(along)
+            || repeats_much
         {
             return Ok(None);
         }
@@ -169,7 +174,8 @@ impl Method for Depthwise {
                 loops::place(&mut point, &self.others, &self.extents, row);
                 let (image, origin) = (launch.operand(self.operand), self.taps.address.at(&point));
                 let (taps, target) = (self.taps.inside(&point, taps), drain.target(&point, channels));
-                (self.kernel)(launch.level, &Row { of: self, image, origin, taps, target });
+                let weights = self.weights.get(0, self.weights.address.at(&point) as usize);
+                (self.kernel)(launch.level, &Row { of: self, image, origin, weights, taps, target });
                 drain.flush(&point, width, channels);
             }
         });
@@ -203,8 +209,7 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row, 
     let (step, height) =
         (of.taps.address.steps[of.along] as usize / STRIDE, if P::PARTS == 4 { 1 } else { 3 });
     let (zero, padding) = (simd.splat(0_i32), simd.splat(of.zero_point));
-    let (paddings, table, pitch) =
-        (stacked::<S, P>([padding; 3]), of.weights.get::<i32>(0, 0), of.reaches[1].1);
+    let (paddings, table, pitch) = (stacked::<S, P>([padding; 3]), row.weights, of.reaches[1].1);
     // A row of the window that is outside the image reads one that is inside, and ignores it.
     let start =
         |tap: &Cell<usize>| ((origin + of.taps.offsets[tap.get()]) as usize).wrapping_add(valid.start * step);
@@ -263,7 +268,7 @@ fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row, 
 fn convolve_row<S: Isa, W: Widen, P: Product>(simd: S, row: &Row) {
     let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
     let (width, step, weights) =
-        (of.extents[of.along], of.taps.address.steps[of.along] as usize, of.weights.get::<i32>(0, 0));
+        (of.extents[of.along], of.taps.address.steps[of.along] as usize, row.weights);
     let (zero, padding, offsets, reaches) =
         (simd.splat(0_i32), simd.splat(of.zero_point), &of.taps.offsets[..], &of.reaches[..]);
     for first in Steps::new(width, PIXELS) {

@@ -121,14 +121,11 @@ impl Winograd {
         &self.filters.cells()[(panel * self.points * self.points + point) * self.shape.inputs * self.width..]
     }
 
-    /// The elements between the points of a block whose patches have `pitch` each. An odd number of lines
-    /// spreads the points over the cache.
-    fn spacing(&self, pitch: usize) -> usize {
-        ((self.height * pitch).div_ceil(LINE / 4) | 1) * (LINE / 4)
-    }
-
-    fn input_pitch(&self) -> usize {
-        self.shape.inputs.next_multiple_of(LINE / 4)
+    /// The elements from point to point and from patch to patch, in a block with `channels` at each point.
+    /// A patch is one run, which suits the prefetcher, and odd numbers of lines spread it over the cache.
+    fn spacing(&self, channels: usize) -> [usize; 2] {
+        let lines = channels.div_ceil(LINE / 4) | 1;
+        [lines, self.points * self.points * lines + 1].map(|lines| lines * (LINE / 4))
     }
 
     /// Moves `point` to a patch's first result.
@@ -160,8 +157,8 @@ impl Winograd {
         patches: Range<usize>,
         to: &[Cell<f32>],
     ) {
-        let (shape, pitch) = (&self.shape, self.input_pitch());
-        let ([row_step, step], spacing) = (shape.steps, self.spacing(pitch));
+        let (shape, [spacing, pitch]) = (&self.shape, self.spacing(self.shape.inputs));
+        let [row_step, step] = shape.steps;
         let mut point: Point = smallvec![0; self.extents.len()];
         for (number, patch) in patches.enumerate() {
             self.place(&mut point, patch);
@@ -204,10 +201,10 @@ impl Winograd {
         count: usize,
         to: &[Cell<f32>],
     ) {
-        let (width, spacing, side) = (self.width, self.spacing(self.width), POINTS - 2);
+        let (width, [spacing, pitch], side) = (self.width, self.spacing(self.width), POINTS - 2);
         for patch in 0..count {
             for column in simd.steps::<f32>(width) {
-                let at = patch * width + column;
+                let at = patch * pitch + column;
                 Transform::Output.square::<S, POINTS>(
                     simd,
                     #[inline(always)]
@@ -242,7 +239,8 @@ impl Winograd {
                 );
                 point[shape.down] += 1;
             }
-            (patches.start, products) = (patches.start + count, &products[count * self.width..]);
+            (patches.start, products) =
+                (patches.start + count, &products[count * self.spacing(self.width)[1]..]);
         }
     }
 }
@@ -256,14 +254,15 @@ impl Method for Winograd {
         self.outlet.refresh(launch, team);
         let (level, shape, width, points) =
             (launch.level, &self.shape, self.width, self.points * self.points);
-        let (panels, pitch) = (shape.outputs.div_ceil(width), self.input_pitch());
+        let (panels, [input_spacing, input_pitch], [spacing, pitch]) =
+            (shape.outputs.div_ceil(width), self.spacing(shape.inputs), self.spacing(width));
         let cycles = self.patches * points * shape.inputs * shape.outputs / 32;
         team.run(self.patches.div_ceil(self.height) * panels, cycles, &|scratch, tasks| {
             let (inputs, products) =
-                (scratch.take(points * self.spacing(pitch)), scratch.take(points * self.spacing(width)));
+                (scratch.take(self.height * input_pitch), scratch.take(self.height * pitch));
             let (pixels, rows) =
                 (scratch.take(RUN * self.side * self.side * width), scratch.take(self.height));
-            rows.iter().enumerate().for_each(|(row, offset)| offset.set(row * pitch * 4));
+            rows.iter().enumerate().for_each(|(row, offset)| offset.set(row * input_pitch * 4));
             let (mut drain, mut transformed, image) =
                 (self.outlet.open(launch, scratch, 0), 0..0, launch.operand(shape.operand));
             for item in tasks.flatten() {
@@ -277,7 +276,7 @@ impl Method for Winograd {
                     tiles::multiply::<Floats>(
                         level,
                         &Multiplication {
-                            lhs: cast(&inputs[point * self.spacing(pitch)..]),
+                            lhs: cast(&inputs[point * input_spacing..]),
                             rows: &rows[..patches.len()],
                             depth: &self.depth,
                             steps: 0..shape.inputs,
@@ -288,8 +287,8 @@ impl Method for Winograd {
                             start_pitch: 0,
                             correction: &[],
                             target: Target::plain(
-                                cast(&products[point * self.spacing(width)..]),
-                                width,
+                                cast(&products[point * spacing..]),
+                                pitch,
                                 self.columns(panel).next_multiple_of(level.vector_bytes() / 4),
                             ),
                         },

@@ -9,7 +9,7 @@ use crate::loops::{even_part, inside};
 use crate::team;
 
 /// The bytes of a block's transformed input, which must stay in the second-level cache.
-const BLOCK_BYTES: usize = 480 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
 /// The bytes of filters that a core's own cache keeps, and the rate at which larger ones stream in.
 const CACHED_FILTERS: usize = 640 << 10;
 const BYTES_PER_CYCLE: usize = 8;

@@ -156,7 +156,7 @@ fn winograd_convolutions() {
 
 #[test]
 fn depthwise_convolutions() {
-    expect_mostly("depthwise convolution", 150, |rng| {
+    expect_mostly("depthwise convolution", 300, |rng| {
         let (outer, inner) = (
             [2, 4, 30, 50].map(|most| rng.usize(1..=most)),
             [3, 5].map(|most| pick(&mut rng.fork(), &[1, 2, 3, 3, 3, most])),
@@ -164,10 +164,14 @@ fn depthwise_convolutions() {
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
         let mut axes = case.axes(&[0, 1, 2, 3]);
         (axes[1], axes[2]) = (sliding(&case, rng, 1, 4), sliding(&case, rng, 2, 5));
-        let image = case.tensor_at(Usage::Read, ty, &axes);
+        let order = pick(rng, &[[0, 1, 2, 3], [0, 1, 2, 3], [0, 1, 2, 3], [0, 3, 1, 2]]);
+        if order[3] == 2 {
+            axes[2] = (case.affine(0, &[(2, 1), (5, 1)]), outer[2] + inner[1] - 1);
+        }
+        let image = case.tensor_at(Usage::Read, ty, &order.map(|axis| axes[axis].clone()));
         let weights =
             case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[4, 5, 3], &[3, 4, 5]]));
-        sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
+        sum_of_products(&mut case, [image, weights], &order, 3);
         case.check()
     });
 }
