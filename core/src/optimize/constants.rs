@@ -11,10 +11,31 @@ use crate::scalar::{BinaryOp, Op, Scalar};
 
 /// For each tensor, whether it is worth computing once, at load.
 pub(super) fn constant_tensors(function: &Function) -> Vec<bool> {
-    let mut constant = vec![false; function.tensors.len()];
-    function.constants.iter().for_each(|(tensor, _)| constant[tensor.index()] = true);
+    let known = known_at_load(function, &vec![false; function.tensors.len()]);
     let mut is_owned = function.overwritten();
     function.body.yielded_tensors().for_each(|tensor| is_owned[tensor.index()] = true);
+    // A call need not own what only becomes part of a constant that it reads, as in a concatenation.
+    let mut users = vec![0; function.tensors.len()];
+    ir::walk(&function.body.operations, &mut |operation| {
+        operation.action.own_uses().iter().for_each(|tensor| users[tensor.index()] += 1);
+    });
+    for operation in function.body.operations.iter().rev() {
+        let Action::Nest(nest) = &operation.action else { continue };
+        for Target { place, destination } in nest.stores.iter().map(|store| &store.access) {
+            if let Some(destination) = destination.filter(|destination| users[destination.index()] == 1)
+                && known[place.tensor.index()]
+            {
+                is_owned[destination.index()] = is_owned[place.tensor.index()];
+            }
+        }
+    }
+    known_at_load(function, &is_owned)
+}
+
+/// For each tensor, whether constants alone decide it, other than by a fill that a call must own.
+fn known_at_load(function: &Function, is_owned: &[bool]) -> Vec<bool> {
+    let mut constant = vec![false; function.tensors.len()];
+    function.constants.iter().for_each(|(tensor, _)| constant[tensor.index()] = true);
     for top in &function.body.operations {
         ir::walk(std::slice::from_ref(top), &mut |operation| {
             let action = &operation.action;
