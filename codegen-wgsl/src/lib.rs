@@ -25,7 +25,7 @@ use tensel_core::kernel::Kernel;
 ///
 /// # Errors
 ///
-/// `Unsupported` for a transcendental function of `f64`, and `Limit` if the device cannot bind the operands.
+/// `Limit` if the device cannot bind the operands.
 pub fn generate(kernel: &Kernel, target: &Target) -> Result<Program> {
     planner::Planner::new(kernel, target).plan()
 }

@@ -5,7 +5,7 @@ use tensel_core::scalar::ScalarType;
 use tensel_core::{ErrorKind, Result};
 
 use crate::method::{self, Contracting, Grid, MergePath, Method, Transposition};
-use crate::shader::{Arena, Shader, check_supported};
+use crate::shader::{Arena, Shader};
 use crate::{BUFFER_PADDING, Binding, Place, Program, Resource, Step, Target};
 
 pub(crate) struct Planner<'a> {
@@ -29,7 +29,6 @@ impl<'a> Planner<'a> {
             Work::Scan => method::scan(&mut self, 0, 1)?,
             Work::Sort { bound } => method::sort(&mut self, bound)?,
             Work::Nest(nest) => {
-                check_supported(&nest.body)?;
                 // What one store leaves alone may be another's result.
                 for (index, operand) in self.kernel.operands.iter_mut().enumerate() {
                     if nest.stores.iter().filter(|store| store.access.operand == index).count() > 1 {

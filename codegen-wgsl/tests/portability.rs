@@ -39,7 +39,8 @@ fn keep_for_tint(name: &str, wgsl: &str) {
 #[test]
 fn the_whole_library_compiles() {
     let mut wgsl = String::from("const WORKGROUP_SIZE = 64u;\n");
-    for name in ["i32", "i64", "f32", "f64", "convert", "transcendental", "blocks"] {
+    for name in ["i32", "i64", "f32", "f64", "convert", "transcendental_f32", "transcendental_f64", "blocks"]
+    {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("src/library/{name}.wgsl"));
         wgsl += &std::fs::read_to_string(path).unwrap();
     }

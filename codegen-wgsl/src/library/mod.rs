@@ -17,7 +17,8 @@ static PORTABLE: LazyLock<Items> = LazyLock::new(|| {
         include_str!("f32.wgsl"),
         include_str!("f64.wgsl"),
         include_str!("convert.wgsl"),
-        include_str!("transcendental.wgsl"),
+        include_str!("transcendental_f32.wgsl"),
+        include_str!("transcendental_f64.wgsl"),
         include_str!("blocks.wgsl"),
     ])
 });

@@ -22,7 +22,7 @@ pub(crate) use access::packed;
 pub(crate) use body::Outputs;
 pub(crate) use fold::{FoldGroup, State};
 pub(crate) use point::Point;
-pub(crate) use scalar::{check_supported, from_words, loop_trips, to_words, word_count};
+pub(crate) use scalar::{from_words, loop_trips, to_words, word_count};
 use tensel_core::kernel::Kernel;
 use tensel_core::{Result, ensure};
 

@@ -11,7 +11,6 @@ use tensel_core::body::Body;
 use tensel_core::kernel::Source;
 use tensel_core::scalar::ScalarType::{self, F32, F64, I1, I32, I64};
 use tensel_core::scalar::{BinaryOp, Cast, Comparison, Op, Scalar, UnaryOp};
-use tensel_core::{Result, bail};
 
 use super::cast::cast;
 
@@ -182,26 +181,16 @@ pub(super) fn widened(ty: ScalarType, value: &str) -> String {
     cast(Cast::Signed, ty, ty.arithmetic(), value)
 }
 
-/// Refuses the operations that the library lacks.
-pub(crate) fn check_supported(body: &Body<Source>) -> Result<()> {
-    use UnaryOp::{Cos, Erf, Exp, Log, Sigmoid, Sin, Tanh};
-    for (id, _) in body.iter().filter(|(_, node)| node.ty == F64) {
-        let name = match body.as_apply(id) {
-            Some((Op::Unary(op @ (Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos)), _)) => format!("{op:?}"),
-            Some((Op::Binary(BinaryOp::Pow), _)) => "Pow".into(),
-            _ => continue,
-        };
-        bail!(Unsupported, "{} of f64 is not supported on a GPU; use f32, or the CPU", name.to_lowercase());
-    }
-    Ok(())
-}
-
 /// A bound on the trips that the library's loops make for one point of `body`.
 pub(crate) fn loop_trips(body: &Body<Source>) -> usize {
     use BinaryOp::{Div, DivUnsigned, Rem, RemUnsigned};
+    use UnaryOp::{Cos, Erf, Exp, Log, Sigmoid, Sin, Tanh};
     let trips = body.iter().map(|(id, node)| match (body.as_apply(id).map(|(op, _)| op), node.ty) {
         (Some(Op::Binary(Rem)), F64) => 2100,
         (Some(Op::Binary(Rem)), F32) => 280,
+        (Some(Op::Unary(Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos) | Op::Binary(BinaryOp::Pow)), F64) => {
+            240
+        }
         (Some(Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt)), F64) => 120,
         (Some(Op::Binary(Div | DivUnsigned | Rem | RemUnsigned)), I64 | F64) => 66,
         _ if matches!(body.as_source(id), Some(Source::Search(_))) => 33,

@@ -1,8 +1,6 @@
 //! Every scalar operation on every type, at its edges and at random.
 
 use fastrand::Rng;
-use tensel_core::ErrorKind;
-use tensel_core::backend::Backend;
 use tensel_core::scalar::BinaryOp::*;
 use tensel_core::scalar::Comparison::*;
 use tensel_core::scalar::ScalarType::{self, F32, F64, I32};
@@ -62,9 +60,11 @@ fn applying(columns: &[Vec<Scalar>; 3], ops: &[(Op, ScalarType)]) -> Case {
     b.finish()
 }
 
-/// The error that an `f32` operation may have, in units of the last place.
-fn allowed_ulps(op: Op, second: f64) -> f64 {
+/// The error that an operation that gives a `ty` may have, in units of the last place.
+fn allowed_ulps(op: Op, ty: ScalarType, second: f64) -> f64 {
     match op {
+        Op::Binary(Div) | Op::Unary(Sqrt | Rsqrt) if ty == F64 => 0.0,
+        Op::Unary(Erf) if ty == F64 => 32.0,
         Op::Binary(Div) | Op::Unary(Sqrt) => 1.0,
         Op::Unary(Rsqrt) => 2.0,
         Op::Unary(Exp | Log | Sin | Cos) => 4.0,
@@ -87,7 +87,8 @@ fn check_ops(gpus: &mut [Gpu], ty: ScalarType, ops: &[(Op, ScalarType)]) {
             let may_flush = matches!(op, Op::Unary(_) | Op::Binary(_))
                 && args.into_iter().chain([expected]).any(is_subnormal);
             let ulps = got.bits().abs_diff(expected.bits()) as f64;
-            let is_close = ty == F32 && got.ty() == F32 && ulps <= allowed_ulps(op, args[1].as_f64());
+            let is_close =
+                matches!(ty, F32 | F64) && got.ty() == ty && ulps <= allowed_ulps(op, ty, args[1].as_f64());
             let is_right = same(got, expected) || is_close || may_flush;
             assert!(is_right, "{op:?} of {args:?} gave {got:?}, not {expected:?}");
             is_right
@@ -127,12 +128,10 @@ fn floats() {
 #[test]
 fn transcendental_functions() {
     let Some(mut gpus) = gpus() else { return };
-    let ops = [typed(&[Rsqrt, Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos], F32), typed(&[Pow], F32)];
-    check_ops(&mut gpus, F32, &ops.concat());
-
-    let kernel = applying(&arguments(F64), &typed(&[Exp], F64)).kernel;
-    let error = gpus[0].prepare(&kernel, &[None; 4], "exp").err().unwrap();
-    assert_eq!((error.kind(), error.message().contains("f64")), (ErrorKind::Unsupported, true));
+    for ty in [F32, F64] {
+        let ops = [typed(&[Rsqrt, Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos], ty), typed(&[Pow], ty)];
+        check_ops(&mut gpus, ty, &ops.concat());
+    }
 }
 
 #[test]
