@@ -52,6 +52,19 @@ fn a_refusal_names_its_cause_and_leaves_files_alone() {
 }
 
 #[test]
+fn results_past_the_named_outputs_are_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    let [program, first] = ["pair.mlir", "first.npy"].map(|name| folder.path().join(name));
+    let text = "func.func @main(%a: i32, %b: i32) -> (i32, i32) { return %a, %b : i32, i32 }";
+    std::fs::write(&program, text).unwrap();
+    let [program, first] = [&program, &first].map(|path| path.to_str().unwrap());
+    let (status, output, _) =
+        tensel(&["run", program, "--input", "i32=4", "--input", "i32=5", "--output", first]);
+    assert_eq!((status, output.contains('4'), output.contains('5')), (Some(0), false, true));
+    assert!(std::fs::read(first).unwrap().ends_with(&4_i32.to_le_bytes()));
+}
+
+#[test]
 fn wrong_usage_is_status_two() {
     assert_eq!(tensel(&["run", EXAMPLE, "--device", "tpu"]).0, Some(2));
 }

@@ -175,20 +175,14 @@ impl Command {
 fn run(call: &Call, outputs: &[PathBuf], verbose: bool) -> Result<()> {
     let program = open(&call.program)?;
     let (results, named) = (program.signature(call.function())?[1].len(), outputs.len());
-    ensure!(
-        named == 0 || named == results,
-        Input,
-        "the function has {results} results, but {named} outputs were named"
-    );
+    ensure!(named <= results, Input, "the function has {results} results, but {named} outputs were named");
     let runtime = Runtime::new(&call.device)?;
     if verbose {
         report("device", &runtime);
     }
     let results = runtime.load(&program, call.function())?.call(&call.inputs(&program)?)?;
-    if outputs.is_empty() {
-        return results.iter().try_for_each(say);
-    }
-    tensel::files::write_all(outputs.iter().map(PathBuf::as_path).zip(&results))
+    tensel::files::write_all(outputs.iter().map(PathBuf::as_path).zip(&results))?;
+    results[named..].iter().try_for_each(say)
 }
 
 /// What MLIR accepts but cannot be run gets a warning, and does not fail the check.
