@@ -30,7 +30,7 @@ enum Command {
     Run {
         #[command(flatten)]
         call: Call,
-        /// A file for the next result: .npy, .mtx, .tns or .npz [default: print the results]
+        /// A file for the next result: .npy, .mtx, .tns or .npz [default: print it]
         #[arg(long, value_name = "FILE")]
         output: Vec<PathBuf>,
         /// Say which device is used
