@@ -3,6 +3,7 @@
 //! The result is cut into square patches. For a block of patches a thread transforms the input, makes one
 //! matrix product for each point of the transform, and transforms those back, all within its own cache.
 
+mod range;
 mod shape;
 mod transform;
 
@@ -24,6 +25,7 @@ use crate::outlet::{Drain, Outlet};
 use crate::simd::product::Floats;
 use crate::simd::*;
 use crate::team::Team;
+use range::has_extremes;
 use shape::Shape;
 use transform::{Transform, load_line};
 
@@ -45,6 +47,9 @@ pub struct Winograd {
     filters: Buffer,
     depth: Depth,
     outlet: Outlet,
+    image_len: usize,
+    /// For an image with extreme values. It packs the filters at each launch, so it costs little until then.
+    direct: crate::contraction::Contraction,
 }
 
 /// Calls a method that is generic over the instruction set and the points of the transform.
@@ -69,6 +74,21 @@ impl Winograd {
         let Some((side, shape)) = shape.and_then(|shape| Some((shape.best_side(lanes)?, shape))) else {
             return Ok(None);
         };
+        let [image_len, filters_len] =
+            [shape.operand, rhs.access.operand].map(|operand| preparation.kernel.operands[operand].len);
+        let mut is_extreme = false;
+        preparation.with_constants(|launch, team| {
+            is_extreme = has_extremes(launch, team, rhs.access.operand, filters_len)
+        })?;
+        let mut constants = preparation.constants.to_vec();
+        constants[rhs.access.operand] = None;
+        let mut unpacked =
+            Preparation { level, kernel: preparation.kernel, constants: &constants, team: preparation.team };
+        let Some(direct) =
+            crate::contraction::Contraction::new(&mut unpacked, nest, contraction)?.filter(|_| !is_extreme)
+        else {
+            return Ok(None);
+        };
         let (points, grid, (patches, height)) = (side + 2, shape.grid(side), shape.blocks(side));
         let width = even_part(shape.outputs.div_ceil(lanes), tiles::widest(level)) * lanes;
         let panels = shape.outputs.div_ceil(width);
@@ -83,6 +103,8 @@ impl Winograd {
             filters: Buffer::of::<f32>(panels * points * points * shape.inputs * width)?,
             depth: Depth::new((0..shape.inputs as u32).map(|channel| channel * 4).collect()),
             outlet: Outlet::new(preparation, nest, &[shape.along], (shape.column, width))?,
+            image_len,
+            direct,
             shape,
         };
         let (address, shape) = (&rhs.access.address, &winograd.shape);
@@ -250,7 +272,14 @@ impl Method for Winograd {
         "Winograd convolution"
     }
 
+    fn workspace(&self) -> usize {
+        self.direct.workspace()
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
+        if has_extremes(launch, team, self.shape.operand, self.image_len) {
+            return self.direct.run(launch, team);
+        }
         self.outlet.refresh(launch, team);
         let (level, shape, width, points) =
             (launch.level, &self.shape, self.width, self.points * self.points);

@@ -147,6 +147,13 @@ fn winograd_convolutions() {
             axes[l] = (case.affine(-(before as i64), &[(l, 1), (l + 3, 1)]), outer[l] + 2 - before - after);
         }
         let image = case.tensor_at(Usage::Read, F32, &axes);
+        if rng.bool() {
+            // It must reach only the results whose windows hold it.
+            let (bytes, extreme) =
+                (&mut case.data[image.operand], pick(rng, &[f32::NAN, f32::INFINITY, -1e30]));
+            let at = 4 * rng.usize(..bytes.len() / 4);
+            bytes[at..at + 4].copy_from_slice(&extreme.to_le_bytes());
+        }
         let weights = case.tensor(Usage::Constant, F32, pick(rng, &[&[3, 4, 5, 6], &[4, 5, 6, 3]]));
         sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
         // The sums are of about 250 terms of magnitude 1.
