@@ -195,6 +195,16 @@ impl Function {
         overwritten
     }
 
+    /// For each tensor, how many operations use it. Being a result counts as a use.
+    pub fn users(&self) -> Vec<usize> {
+        let mut users = vec![0; self.tensors.len()];
+        walk(&self.body.operations, &mut |operation| {
+            operation.action.own_uses().iter().for_each(|tensor| users[tensor.index()] += 1)
+        });
+        self.body.yielded_tensors().for_each(|tensor| users[tensor.index()] += 1);
+        users
+    }
+
     /// Adds a tensor for some operation to define.
     pub fn new_tensor(&mut self, ty: ScalarType, len: Poly, mutable: bool) -> TensorId {
         self.tensors.push(TensorInfo { ty, len, mutable });

@@ -15,10 +15,7 @@ pub(super) fn constant_tensors(function: &Function) -> Vec<bool> {
     let mut is_owned = function.overwritten();
     function.body.yielded_tensors().for_each(|tensor| is_owned[tensor.index()] = true);
     // A call need not own what only becomes part of a constant that it reads, as in a concatenation.
-    let mut users = vec![0; function.tensors.len()];
-    ir::walk(&function.body.operations, &mut |operation| {
-        operation.action.own_uses().iter().for_each(|tensor| users[tensor.index()] += 1);
-    });
+    let users = function.users();
     for operation in function.body.operations.iter().rev() {
         let Action::Nest(nest) = &operation.action else { continue };
         for Target { place, destination } in nest.stores.iter().map(|store| &store.access) {

@@ -28,12 +28,7 @@ enum Rule {
 }
 
 pub(super) fn fuse(function: &mut Function) {
-    let mut users = vec![0; function.tensors.len()];
-    ir::walk(&function.body.operations, &mut |operation| {
-        operation.action.own_uses().iter().for_each(|tensor| users[tensor.index()] += 1)
-    });
-    function.body.yielded_tensors().for_each(|tensor| users[tensor.index()] += 1);
-    let constant = constant_tensors(function);
+    let (constant, users) = (constant_tensors(function), function.users());
     Fuser { tensors: &function.tensors, constant, users }.block(&mut function.body.operations);
 }
 
