@@ -37,16 +37,7 @@ impl Prelude {
         };
         let stores = values.iter().enumerate().map(store).collect();
         operands.push(Operand { ty, len: values.len() * len, usage: Usage::Write });
-        let nest = Nest {
-            outer: extents.len(),
-            extents,
-            segments: None,
-            body,
-            folds: Vec::new(),
-            stores,
-            traps: Vec::new(),
-        };
-        let nest = nest.simplified(&operands);
+        let nest = Nest::elementwise(extents, body, stores).simplified(&operands);
         let is_constant = nest.body.sources().all(|(_, source)| match source {
             Source::Load(access) => preparation.is_constant(access.operand),
             other => matches!(other, Source::Index(_)),

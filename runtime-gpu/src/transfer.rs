@@ -103,15 +103,7 @@ fn byte_store(len: usize) -> Kernel {
     let mut store = Store::new(Access::plain(0, Affine { offset: 0, steps: Vec::new() }), byte);
     store.access.gathers.push(Gather { stride: 1, extent: len });
     store.gathered.push(at);
-    let nest = Nest {
-        extents: Vec::new(),
-        outer: 0,
-        segments: None,
-        body,
-        folds: Vec::new(),
-        stores: vec![store],
-        traps: Vec::new(),
-    };
+    let nest = Nest::elementwise(Vec::new(), body, vec![store]);
     let operands = vec![Operand { ty: ScalarType::I8, len, usage: Usage::Update }];
     Kernel { operands, params, dynamic: true, work: Work::Nest(nest) }
 }

@@ -173,14 +173,6 @@ fn copying_rows(rows: usize, words: usize, pitches: [usize; 2]) -> Kernel {
     let operands: Vec<Operand> = pitches.into_iter().zip([Usage::Read, Usage::Write]).map(operand).collect();
     let mut body = Body::default();
     let stores = vec![Store::new(to, body.source(ScalarType::I32, Source::Load(from), &[]))];
-    let nest = Nest {
-        extents: vec![rows, words],
-        outer: 2,
-        segments: None,
-        body,
-        folds: Vec::new(),
-        stores,
-        traps: Vec::new(),
-    };
+    let nest = Nest::elementwise(vec![rows, words], body, stores);
     Kernel { work: Work::Nest(nest.simplified(&operands)), operands, params: Vec::new(), dynamic: false }
 }

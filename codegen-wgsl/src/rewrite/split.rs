@@ -222,13 +222,5 @@ fn clipping(positions: usize, clipped: usize, count: usize, range: Range<usize>)
         value = body.apply(op, &[value, bound]);
     }
     let stores = vec![Store::new(Access::plain(clipped, address), value)];
-    Nest {
-        extents: vec![count],
-        outer: 1,
-        segments: None,
-        body,
-        folds: Vec::new(),
-        stores,
-        traps: Vec::new(),
-    }
+    Nest::elementwise(vec![count], body, stores)
 }

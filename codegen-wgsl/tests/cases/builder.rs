@@ -46,15 +46,8 @@ impl Case {
 
 impl<'a> Builder<'a> {
     pub fn new(rng: &'a mut Rng, outer: &[usize], inner: &[usize]) -> Self {
-        let nest = Nest {
-            extents: [outer, inner].concat(),
-            outer: outer.len(),
-            segments: None,
-            body: Body::default(),
-            folds: Vec::new(),
-            stores: Vec::new(),
-            traps: Vec::new(),
-        };
+        let mut nest = Nest::elementwise([outer, inner].concat(), Body::default(), Vec::new());
+        nest.outer = outer.len();
         Self { rng, nest, is_strided: false, case: Case::new(Work::Scan) }
     }
 

@@ -211,6 +211,12 @@ impl<A> Store<A> {
 }
 
 impl Nest {
+    /// A nest with only outer loops, and no checks.
+    pub fn elementwise(extents: Vec<usize>, body: Body<Source>, stores: Vec<Store>) -> Self {
+        let outer = extents.len();
+        Self { extents, outer, segments: None, body, folds: Vec::new(), stores, traps: Vec::new() }
+    }
+
     /// The numbers of the inner loops.
     pub fn inner(&self) -> Range<usize> {
         self.outer..self.extents.len()

@@ -28,14 +28,7 @@ pub struct Evaluator<'a> {
 impl Values {
     /// For at most `len` trips of loop `along` at a time. No node depends on a fold.
     pub fn new(kernel: &Kernel, nest: &Nest, nodes: &[NodeId], (along, len): (usize, usize)) -> Self {
-        let plain = Nest {
-            outer: nest.extents.len(),
-            segments: None,
-            folds: Vec::new(),
-            stores: Vec::new(),
-            traps: Vec::new(),
-            ..nest.clone()
-        };
+        let plain = Nest::elementwise(nest.extents.clone(), nest.body.clone(), Vec::new());
         let (program, results) =
             Compiler::new(kernel, &plain, Tile::new(None, Some((along, len)))).compile_values(nodes);
         Self { program, loops: nest.extents.len(), results }

@@ -58,15 +58,8 @@ pub fn bytes_of(values: impl IntoIterator<Item = Scalar>) -> Vec<u8> {
 
 impl Case {
     pub fn new(rng: &mut Rng, outer: &[usize], inner: &[usize]) -> Self {
-        let nest = Nest {
-            extents: [outer, inner].concat(),
-            outer: outer.len(),
-            segments: None,
-            body: Body::default(),
-            folds: Vec::new(),
-            stores: Vec::new(),
-            traps: Vec::new(),
-        };
+        let mut nest = Nest::elementwise([outer, inner].concat(), Body::default(), Vec::new());
+        nest.outer = outer.len();
         Self { rng: rng.fork(), nest, operands: Vec::new(), data: Vec::new(), params: Vec::new() }
     }
 
