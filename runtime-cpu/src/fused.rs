@@ -160,6 +160,10 @@ impl Fused {
         self.tables.refresh(launch, team);
     }
 
+    pub fn addend(&self) -> Option<usize> {
+        self.addend.as_ref().map(|rows| rows.operand)
+    }
+
     /// The target of the rows from `point` on, and of `columns` columns.
     #[inline]
     pub fn target<'a>(&'a self, launch: &Launch<'a>, point: &[usize], columns: usize) -> Target<'a> {

@@ -24,6 +24,11 @@ pub trait Method: Send + Sync {
         0
     }
 
+    /// Whether it may read into the slack after this operand. If so, a borrowed one is copied whole.
+    fn needs_slack(&self, _operand: usize) -> bool {
+        true
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team);
 }
 

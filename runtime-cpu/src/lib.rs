@@ -28,9 +28,10 @@ mod winograd;
 
 use std::sync::atomic::AtomicU64;
 
+use smallvec::SmallVec;
 use tensel_core::Result;
 use tensel_core::backend::Backend;
-use tensel_core::kernel::Kernel;
+use tensel_core::kernel::{Kernel, Usage};
 use tensel_core::scalar::Scalar;
 
 use launch::{Launch, Method, NO_TRAP, Preparation};
@@ -47,15 +48,21 @@ pub struct Cpu {
     team: Team,
     trap: AtomicU64,
     workspace: Option<Buffer>,
+    /// Where borrowed operands are copied for a method that needs slack.
+    stand_ins: Vec<Option<Buffer>>,
 }
 
 /// A kernel that is ready to launch.
-pub struct Prepared(Box<dyn Method>);
+pub struct Prepared {
+    method: Box<dyn Method>,
+    /// The operands that need slack after them, and whether each is written.
+    padded: Vec<(usize, bool)>,
+}
 
 impl Prepared {
     /// The name of the method that was chosen for it, for profiles and tests.
     pub fn method(&self) -> &'static str {
-        self.0.name()
+        self.method.name()
     }
 }
 
@@ -69,7 +76,13 @@ impl Cpu {
 
     /// A stream that uses the given instruction set.
     pub fn with_level(level: Level) -> Self {
-        Self { level, team: Team::new(), trap: AtomicU64::new(NO_TRAP), workspace: None }
+        Self {
+            level,
+            team: Team::new(),
+            trap: AtomicU64::new(NO_TRAP),
+            workspace: None,
+            stand_ins: Vec::new(),
+        }
     }
 
     /// The instruction set and the threads, for people: "AVX-512, 8 threads".
@@ -115,17 +128,30 @@ impl Backend for Cpu {
     }
 
     fn prepare(&mut self, kernel: &Kernel, constants: &[Option<&Buffer>], _: &str) -> Result<Prepared> {
-        select::method(&mut Preparation { level: self.level, kernel, constants, team: &mut self.team })
-            .map(Prepared)
+        let method =
+            select::method(&mut Preparation { level: self.level, kernel, constants, team: &mut self.team })?;
+        let padded = (kernel.operands.iter().enumerate())
+            .filter(|(index, operand)| operand.usage != Usage::Write && method.needs_slack(*index))
+            .map(|(index, operand)| (index, operand.usage.is_written()));
+        Ok(Prepared { padded: padded.collect(), method })
     }
 
     fn launch(&mut self, kernel: &mut Prepared, buffers: &[&Buffer], params: &[Scalar]) -> Result<()> {
-        let needed = kernel.0.workspace();
-        let workspace = self.workspace.take().filter(|workspace| workspace.bytes().len() >= needed);
-        let workspace = self.workspace.insert(workspace.map_or_else(|| Buffer::zeroed(needed), Ok)?);
-        kernel
-            .0
-            .run(&Launch { level: self.level, buffers, params, workspace, trap: &self.trap }, &mut self.team);
+        let borrowed = || kernel.padded.iter().filter(|(index, _)| !buffers[*index].has_slack());
+        let mut operands = SmallVec::<[_; 16]>::from_slice(buffers);
+        self.stand_ins.resize_with(borrowed().count().max(self.stand_ins.len()), || None);
+        for (&(index, _), stand_in) in borrowed().zip(&mut self.stand_ins) {
+            let bytes = buffers[index].bytes();
+            operands[index] = Buffer::at_least(stand_in, bytes.len())?;
+            memory::copy(&operands[index].cells()[..bytes.len()], bytes);
+        }
+        let workspace = Buffer::at_least(&mut self.workspace, kernel.method.workspace())?;
+        let launch = Launch { level: self.level, buffers: &operands, params, workspace, trap: &self.trap };
+        kernel.method.run(&launch, &mut self.team);
+        for &(index, _) in borrowed().filter(|(_, is_written)| *is_written) {
+            let cells = buffers[index].cells();
+            memory::copy(cells, &operands[index].bytes()[..cells.len()]);
+        }
         Ok(())
     }
 

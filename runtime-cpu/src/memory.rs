@@ -6,6 +6,7 @@
 //! Descriptors promise that of their points, and each method divides whole points among its tasks.
 
 use std::cell::{Cell, OnceCell};
+use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::slice;
 
@@ -15,20 +16,23 @@ use tensel_core::{Result, error};
 /// The size of a cache line and of the widest vector. All memory here is aligned to it.
 pub const LINE: usize = 64;
 
-/// The bytes that follow every buffer and every piece of scratch, so that a ragged end can be read as
-/// whole vectors. Scratch may be written that way too.
+/// The bytes that follow every piece of scratch and every buffer of our own, so that a ragged end can be
+/// read as whole vectors. Scratch may be written that way too. A borrowed buffer has none: see [`Padded`].
 pub const SLACK: usize = 4 * LINE;
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory for one tensor.
 pub struct Buffer {
-    allocation: NonNull<[u8]>,
+    /// None if the memory is borrowed.
+    allocation: Option<NonNull<[u8]>>,
     start: NonNull<u8>,
     len: usize,
+    /// With the slack, if it has any.
+    reach: usize,
 }
 
-// SAFETY: the buffer owns its allocation.
+// SAFETY: the buffer owns its allocation, or borrows plain bytes.
 unsafe impl Send for Buffer {}
 // SAFETY: a `Backend` is never asked to write a buffer that another one is using, and the threads of one
 // backend keep the rule at the top of this module.
@@ -49,7 +53,28 @@ impl Buffer {
             // SAFETY: the range is ours, and this advice leaves its contents alone.
             unsafe { libc::madvise(start.as_ptr().cast(), padded, libc::MADV_HUGEPAGE) };
         }
-        Ok(Self { allocation, start, len })
+        Ok(Self { allocation: Some(allocation), start, len, reach: len + SLACK })
+    }
+
+    /// The caller's `bytes` where they lie, if they are aligned for every element.
+    ///
+    /// # Safety
+    ///
+    /// Whenever the buffer is used, `bytes` may be read and nothing else writes them. If it is written,
+    /// they may be, and nothing else reads them.
+    pub unsafe fn borrowing(bytes: NonNull<[u8]>) -> Option<Self> {
+        let (start, len) = (bytes.cast::<u8>(), bytes.len());
+        start.cast::<u64>().is_aligned().then_some(Self { allocation: None, start, len, reach: len })
+    }
+
+    pub(crate) fn has_slack(&self) -> bool {
+        self.allocation.is_some()
+    }
+
+    /// The buffer in `slot`, which is replaced if it has less than `len` bytes.
+    pub(crate) fn at_least(slot: &mut Option<Self>, len: usize) -> Result<&Self> {
+        let kept = slot.take().filter(|buffer| buffer.len >= len);
+        Ok(slot.insert(kept.map_or_else(|| Self::zeroed(len), Ok)?))
     }
 
     /// Zeros for `len` elements.
@@ -61,7 +86,7 @@ impl Buffer {
     #[inline(always)]
     pub(crate) fn cells<T: Pod>(&self) -> &[Cell<T>] {
         // SAFETY: these bytes are allocated and initialized, and a cell of a byte is a byte.
-        cast::<u8, T>(unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.len + SLACK) })
+        cast::<u8, T>(unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.reach) })
     }
 
     /// Only for a caller that keeps kernels off the buffer while it holds the bytes.
@@ -73,8 +98,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: this is the box that `zeroed` leaked.
-        drop(unsafe { Box::from_raw(self.allocation.as_ptr()) });
+        if let Some(allocation) = self.allocation {
+            // SAFETY: this is the box that `zeroed` leaked.
+            drop(unsafe { Box::from_raw(allocation.as_ptr()) });
+        }
     }
 }
 
@@ -94,6 +121,41 @@ pub fn copy<T: Pod>(to: &[Cell<T>], from: &(impl Elements<T> + ?Sized)) {
     assert!(len == to.len());
     // SAFETY: both ranges are valid, and cells may be written through a shared reference.
     unsafe { start.copy_to(to.as_ptr().cast_mut().cast(), len) }
+}
+
+/// Part of an operand with slack after it: where it lies, or a copy if it ends a borrowed buffer.
+pub enum Padded<'a, T> {
+    InPlace(&'a [Cell<T>]),
+    Copied(Buffer),
+}
+
+impl<'a, T: Pod> Padded<'a, T> {
+    #[inline(always)]
+    pub fn new(operand: &'a [Cell<T>], range: Range<usize>) -> Self {
+        match range.end + SLACK / size_of::<T>() <= operand.len() {
+            true => Self::InPlace(&operand[range.start..]),
+            false => Self::copied(&operand[range.start..range.end.min(operand.len())]),
+        }
+    }
+
+    #[cold]
+    fn copied(part: &[Cell<T>]) -> Self {
+        let buffer = Buffer::of::<T>(part.len()).expect("a task's part of an operand is small");
+        copy(&buffer.cells()[..part.len()], part);
+        Self::Copied(buffer)
+    }
+}
+
+impl<T: Pod> Deref for Padded<'_, T> {
+    type Target = [Cell<T>];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Cell<T>] {
+        match self {
+            Self::InPlace(cells) => cells,
+            Self::Copied(buffer) => buffer.cells(),
+        }
+    }
 }
 
 /// A slice of plain elements or of cells.

@@ -57,6 +57,14 @@ impl Outlet {
         (BLOCK / pitch).max(1)
     }
 
+    /// The operand that it reads as whole vectors.
+    pub fn addend(&self) -> Option<usize> {
+        match &self.way {
+            Way::Registers(fused) => fused.addend(),
+            Way::Blocks(_) => None,
+        }
+    }
+
     /// Call this first in each launch.
     pub fn refresh(&self, launch: &Launch, team: &mut Team) {
         if let Way::Registers(fused) = &self.way {

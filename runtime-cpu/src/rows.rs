@@ -70,6 +70,10 @@ impl<T: Value> Method for Rows<T> {
         }
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         if self.kind == RowKernel::Scatter {
             return self.scatter(launch, team);

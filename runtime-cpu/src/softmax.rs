@@ -11,6 +11,7 @@ use crate::block::epilogue::only_store;
 use crate::block::fold::combine_run;
 use crate::launch::{Launch, Method};
 use crate::loops::{self, Point};
+use crate::memory::Padded;
 use crate::pattern::binary;
 use crate::simd::reducer::Greatest;
 use crate::simd::*;
@@ -97,6 +98,10 @@ impl Method for Softmax {
         "softmax"
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         let (rows, len) = (loops::points(&self.outer, &self.extents), self.extents[self.outer.len()]);
         team.run(rows, rows * (len / 2 + 60), &|scratch, tasks| {
@@ -105,10 +110,9 @@ impl Method for Softmax {
             for rows in tasks {
                 loops::place(&mut point, &self.outer, &self.extents, rows.start);
                 for _ in rows {
-                    let row = |access: &Access| {
-                        &launch.operand(access.operand)[access.address.at(&point) as usize..]
-                    };
-                    let (to, from) = (row(&self.to), row(&self.from));
+                    let [to, from] = [&self.to, &self.from].map(|access| access.address.at(&point) as usize);
+                    let from = &*Padded::new(launch.operand(self.from.operand), from..from + len);
+                    let to = &launch.operand(self.to.operand)[to..];
                     vectorized!(launch.level, |simd| self.row(
                         simd,
                         to,

@@ -46,6 +46,10 @@ impl Method for Sort {
         "radix sort"
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         let pairs = [[launch.buffers[1], launch.buffers[2]], self.spare.each_ref()];
         for pass in 0..self.passes {

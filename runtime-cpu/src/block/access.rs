@@ -8,7 +8,7 @@ use tensel_core::kernel::{Access, Affine};
 use super::ops::Block;
 use super::tile::Area;
 use crate::loops::inside;
-use crate::memory::cast;
+use crate::memory::{SLACK, cast};
 use crate::simd::*;
 
 /// A function of the loops, and its steps along the sides of a block.
@@ -118,6 +118,12 @@ impl<'a> Region<'a> {
             .then(|| origin as usize * size)
     }
 
+    /// The same, if the slack that operations expect after a block is there too.
+    #[inline(always)]
+    pub fn in_place(&self, size: usize) -> Option<usize> {
+        self.as_block(size).filter(|start| start + self.area.span() * size + SLACK <= self.memory.len())
+    }
+
     /// The columns of a row that pass the guards, and the address of column 0.
     #[inline(always)]
     fn row(&self, row: usize) -> (Range<usize>, i64) {
@@ -168,7 +174,7 @@ impl<'a> Region<'a> {
                         simd.store(block, at + lane, repeated);
                     }
                 }
-                (_, 1) => {
+                (_, 1) if start as usize + columns.len() + simd.lanes::<T>() <= memory.len() => {
                     for lane in simd.steps::<T>(columns.len()) {
                         simd.store(block, at + lane, simd.load(memory, start as usize + lane));
                     }

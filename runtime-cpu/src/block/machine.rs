@@ -107,7 +107,7 @@ impl<'a> Machine<'a> {
                 let mut region = place.region(operand, &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
                 let home = &self.memory[self.program.homes[values[0]]..];
-                self.blocks[values[0]] = match region.as_block(size).filter(|_| *may_borrow) {
+                self.blocks[values[0]] = match region.in_place(size).filter(|_| *may_borrow) {
                     Some(start) => {
                         if area.span() >= LONG_RUN {
                             self.streams.0 =
@@ -135,7 +135,7 @@ impl<'a> Machine<'a> {
                     area.span() == area.rows * area.columns && area.span().is_multiple_of(LINE / size.min(4));
                 let home = &self.memory[self.program.homes[values[0]]..];
                 self.blocks[values[0]] = region
-                    .as_block(size)
+                    .in_place(size)
                     .filter(|_| is_whole_vectors)
                     .map_or(home, |start| &operand[start..]);
             }

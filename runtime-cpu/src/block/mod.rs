@@ -128,6 +128,10 @@ impl Method for Blocked {
         "blocks"
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         let tiles = self.tiles(0..self.outer);
         if let Some((parts, partials)) = &self.split {

@@ -36,6 +36,8 @@ const STREAMS: usize = 48;
 
 pub struct Contraction {
     operands: [usize; 2],
+    /// Whether each factor may be read past its end, to fill a lane or a vector.
+    overruns: [bool; 2],
     extents: Vec<usize>,
     groups: Vec<usize>,
     rows: Vec<usize>,
@@ -112,6 +114,10 @@ impl Contraction {
             Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
         let mut contraction = Self {
             operands: [lhs, rhs].map(|factor| factor.access.operand),
+            overruns: [
+                factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32,
+                !in_place || extents[column] % lanes != 0,
+            ],
             outlet: Outlet::new(preparation, nest, rows, (column, blocking.width))?,
             rows: rows.clone(),
             rhs_address: rhs.access.address.clone(),
@@ -226,6 +232,11 @@ impl Method for Contraction {
 
     fn workspace(&self) -> usize {
         self.factors.staging.as_ref().map_or(0, |staging| staging.bytes)
+    }
+
+    fn needs_slack(&self, operand: usize) -> bool {
+        self.outlet.addend() == Some(operand)
+            || (0..2).any(|side| self.overruns[side] && self.operands[side] == operand)
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {

@@ -12,6 +12,7 @@ use tensel_core::scalar::Scalar;
 
 use crate::launch::{Launch, Method};
 use crate::loops::even_part;
+use crate::memory::Padded;
 use crate::memory::{self, LINE};
 use crate::team::Team;
 pub use kernels::{Axis, Brick};
@@ -159,7 +160,14 @@ impl Move {
                 axes[index].len = self.brick[index].min(self.axes[index].len - trip * self.brick[index]);
             }
         }
-        (self.mover)(launch.level, &Brick { from, to, from_at, to_at, axes, size: self.size });
+        let reach = axes.map(|axis| (axis.len as i64 - 1) * axis.from);
+        let [first, last] =
+            [i64::min, i64::max].map(|side| from_at + reach.iter().map(|&reach| side(reach, 0)).sum::<i64>());
+        let from = &Padded::new(from, first as usize..last as usize + self.size);
+        (self.mover)(
+            launch.level,
+            &Brick { from, to, from_at: from_at - first, to_at, axes, size: self.size },
+        );
     }
 }
 
@@ -168,9 +176,14 @@ impl Method for Relayout {
         "relayout"
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         team.run(self.bricks, self.bytes / 12, &|scratch, tasks| {
-            let ([from, to], fill) = (self.operands.map(|operand| launch.operand(operand)), scratch.take(0));
+            let ([from, to], fill) =
+                (self.operands.map(|operand| launch.operand(operand)), scratch.take(size_of::<u64>()));
             let value = match self.fill {
                 Fill::Constant(value) => value,
                 Fill::Param(param) => launch.params[param],

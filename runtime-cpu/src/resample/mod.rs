@@ -13,6 +13,7 @@ use tensel_core::scalar::{Cast, Op, ScalarType};
 use crate::block::{Epilogue, Tile, epilogue, ops};
 use crate::launch::{Launch, Method};
 use crate::loops::{self, Point, even_part};
+use crate::memory::Padded;
 use crate::memory::cast;
 use crate::simd::*;
 use crate::team::Team;
@@ -113,18 +114,23 @@ impl Resize {
         address: usize,
         columns: &Columns,
         converted: &'a [Cell<u8>],
-    ) -> &'a [Cell<u8>] {
-        let source = &launch.operand(self.operand)[(address + columns.reach.start) * self.element.size()..];
-        self.convert.map_or(source, |convert| {
-            convert(launch.level, columns.reach.len(), &[converted, source, converted, converted]);
-            converted
-        })
+    ) -> Padded<'a, u8> {
+        let [start, end] =
+            [columns.reach.start, columns.reach.end].map(|at| (address + at) * self.element.size());
+        let source = Padded::new(launch.operand(self.operand), start..end);
+        let Some(convert) = self.convert else { return source };
+        convert(launch.level, columns.reach.len(), &[converted, &source, converted, converted]);
+        Padded::InPlace(converted)
     }
 }
 
 impl Method for Resize {
     fn name(&self) -> &'static str {
         "resampling by rows"
+    }
+
+    fn needs_slack(&self, _: usize) -> bool {
+        false
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {
@@ -157,14 +163,14 @@ impl Method for Resize {
                         let (to, total) = (finisher.block(&point), self.rows.scale.numerator);
                         if self.interpolation == Interpolation::Nearest {
                             let nearest = taps[columns::nearest(weight, total)];
-                            columns.run(level, to, self.source(launch, nearest, columns, converted));
+                            columns.run(level, to, &self.source(launch, nearest, columns, converted));
                         } else {
                             if kept[1].0 == Some((chunk, taps[0])) {
                                 kept.swap(0, 1);
                             }
                             for ((key, row), tap) in kept.iter_mut().zip(taps) {
                                 if key.replace((chunk, tap)) != Some((chunk, tap)) {
-                                    columns.run(level, row, self.source(launch, tap, columns, converted));
+                                    columns.run(level, row, &self.source(launch, tap, columns, converted));
                                 }
                             }
                             let (rows, len) = ([kept[0].1, kept[1].1], pixels * self.channels);

@@ -119,6 +119,10 @@ impl Method for Segmented {
         "segmented reduction"
     }
 
+    fn needs_slack(&self, operand: usize) -> bool {
+        self.terms.dense.contains(&operand)
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         let cycles = if self.shares > 1 { self.shares * SHARE * 2 } else { 0 };
         team.run(self.shares, cycles, &|scratch, tasks| {

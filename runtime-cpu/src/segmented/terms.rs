@@ -28,7 +28,7 @@ pub struct Terms {
     entry_loop: usize,
     /// For each entry: its term, or its scalar factor and then where each of its dense rows starts.
     values: Values,
-    dense: Vec<usize>,
+    pub dense: Vec<usize>,
     reduce: fn(Level, &Computed, Batch) -> usize,
     join: Folder,
 }

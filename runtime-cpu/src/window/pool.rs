@@ -18,6 +18,7 @@ use super::sweep::{GROUP, Sweep, Sweeper, sweeper};
 use crate::block::{Epilogue, Tile, epilogue};
 use crate::launch::{Launch, Method};
 use crate::loops::{self, Point, even_part, inside};
+use crate::memory::Padded;
 use crate::pattern;
 use crate::team::Team;
 
@@ -26,6 +27,7 @@ const ROW_BYTES: usize = 16 << 10;
 
 pub struct Pool {
     operand: usize,
+    input_size: usize,
     extents: Vec<usize>,
     row: Row,
     /// The outer loops other than those of the row.
@@ -174,6 +176,7 @@ impl Pool {
         let channels = row.has_channels.then_some((nest.outer - 1, row.channels));
         Some(Self {
             operand: input.operand,
+            input_size: from.size(),
             extents: nest.extents.clone(),
             others: (0..row.along).collect(),
             chunk,
@@ -211,13 +214,28 @@ impl Pool {
             (valid, taps, pitch - self.row.channels),
         ];
         for (part, taps, gap) in parts.into_iter().filter(|(part, ..)| !part.is_empty()) {
-            let (to, from) = (&row[part.start * pitch * self.size..], launch.operand(self.operand));
+            let to = &row[part.start * pitch * self.size..];
             let (start, len) = (self.paddings[self.down.len() - taps.len()], part.len() * pitch - gap);
-            sweep(
-                launch.level,
-                &Sweep { to, from, taps, start, pixels: 1, channels: len, step: len, factors: &[] },
+            self.sweep_image(
+                sweep,
+                launch,
+                Sweep { to, from: &[], taps, start, pixels: 1, channels: len, step: len, factors: &[] },
             );
         }
+    }
+
+    /// Runs a sweep whose taps are places in the image. They may be changed.
+    #[inline(always)]
+    fn sweep_image(&self, sweeper: Sweeper, launch: &Launch, sweep: Sweep) {
+        let (image, taps) = (launch.operand(self.operand), || sweep.taps.iter().map(Cell::get));
+        if launch.buffers[self.operand].has_slack() {
+            return sweeper(launch.level, &Sweep { from: image, ..sweep });
+        }
+        let (first, last) = (taps().min().unwrap_or(0), taps().max().unwrap_or(0));
+        let end = last + (sweep.pixels - 1) * sweep.step + sweep.channels;
+        sweep.taps.iter().for_each(|tap| tap.set(tap.get() - first));
+        let from = &Padded::new(image, first * self.input_size..end * self.input_size);
+        sweeper(launch.level, &Sweep { from, ..sweep });
     }
 
     /// Does a whole sweep from the image: at once where the windows lie inside it, else pixel by pixel.
@@ -246,15 +264,16 @@ impl Pool {
                     count += 1;
                 }
             }
-            let (to, from) = (&whole.to[pixel * row.channels * self.size..], launch.operand(self.operand));
+            let to = &whole.to[pixel * row.channels * self.size..];
             let factors =
                 if whole.factors.len() > 1 { &whole.factors[pixel..][..pixels] } else { whole.factors };
             let is_uniform = factors.iter().all(|factor| factor.get() == factors[0].get());
             let factors = if is_uniform { &factors[..factors.len().min(1)] } else { factors };
             let start = self.paddings[self.down.len() * row.taps - count];
-            (self.last)(
-                launch.level,
-                &Sweep { to, from, taps: &taps[..count], start, pixels, factors, ..whole },
+            self.sweep_image(
+                self.last,
+                launch,
+                Sweep { to, taps: &taps[..count], start, pixels, factors, ..whole },
             );
             pixel += pixels;
         }
@@ -285,6 +304,10 @@ impl Pool {
 impl Method for Pool {
     fn name(&self) -> &'static str {
         "pooling"
+    }
+
+    fn needs_slack(&self, _: usize) -> bool {
+        false
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {

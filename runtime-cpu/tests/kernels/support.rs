@@ -6,7 +6,7 @@ use tensel_core::body::{Body, NodeId};
 use tensel_core::kernel::*;
 use tensel_core::reference;
 use tensel_core::scalar::{BinaryOp, Op, Scalar, ScalarType};
-use tensel_runtime_cpu::{Cpu, Level};
+use tensel_runtime_cpu::{Buffer, Cpu, Level};
 
 /// A kernel under construction, with the contents of its operands.
 pub struct Case {
@@ -230,13 +230,21 @@ pub fn check(
         let mut cpu = Cpu::with_level(level);
         let buffers: Vec<_> = data.iter().map(|bytes| cpu.allocate(bytes.len()).unwrap()).collect();
         let buffers: Vec<_> = buffers.iter().collect();
-        let fill = |cpu: &mut Cpu| buffers.iter().zip(data).for_each(|(to, bytes)| cpu.write(to, 0, bytes).unwrap());
-        fill(&mut cpu);
+        let fill = |cpu: &mut Cpu, buffers: &[&Buffer]| buffers.iter().zip(data).for_each(|(to, bytes)| cpu.write(to, 0, bytes).unwrap());
+        fill(&mut cpu, &buffers);
         let constants = buffers.iter().zip(&kernel.operands);
         let constants: Vec<_> = constants.map(|(&buffer, o)| (o.usage == Usage::Constant).then_some(buffer)).collect();
         let mut prepared = cpu.prepare(kernel, &constants, "test").unwrap();
-        let [first, second] = [(); 2].map(|()| {
-            fill(&mut cpu);
+        // The second launch is on borrowed memory, which has no slack after it.
+        let mut words: Vec<_> = data.iter().map(|bytes| vec![0_u64; bytes.len().div_ceil(8)]).collect();
+        let borrowed = words.iter_mut().zip(data).map(|(words, bytes)| {
+            // SAFETY: nothing else uses the words, and they outlive the buffer.
+            unsafe { Buffer::borrowing((&mut bytemuck::cast_slice_mut(words)[..bytes.len()]).into()) }.unwrap()
+        });
+        let borrowed: Vec<_> = borrowed.collect();
+        let borrowed = borrowed.iter().zip(&constants).map(|(own, constant)| constant.unwrap_or(own));
+        let [first, second] = [buffers, borrowed.collect()].map(|buffers| {
+            fill(&mut cpu, &buffers);
             cpu.launch(&mut prepared, &buffers, params).unwrap();
             assert_eq!(pollster::block_on(cpu.finish()).unwrap(), trap, "{level}: {kernel:?}");
             buffers.iter().map(|buffer| cpu.view(buffer).to_vec()).collect::<Vec<_>>()
