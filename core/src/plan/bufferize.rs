@@ -40,6 +40,7 @@ pub(super) fn bufferize(text: Arc<Text>, mut function: Function, in_place: bool)
         init: Vec::new(),
         body: Vec::new(),
         dispatches: Vec::new(),
+        result_origins: Vec::new(),
     };
     let mut writer = Writer {
         plan,
@@ -57,7 +58,7 @@ pub(super) fn bufferize(text: Arc<Text>, mut function: Function, in_place: bool)
     writer.function_body(body);
     let Writer { mut plan, code, .. } = writer;
     plan.constant.resize(plan.function.tensors.len(), false);
-    Plan { body: code, ..plan }
+    Plan { result_origins: super::results::origins(&plan.function, &code), body: code, ..plan }
 }
 
 struct Writer {

@@ -68,6 +68,8 @@ pub struct Executor<B: Backend> {
     pool: Pool<B::Buffer>,
     /// For each dispatch, what it came to for each of its recent shapes.
     prepared: Vec<FxHashMap<Shape, Prepared<B>>>,
+    /// The caller's buffers for results, each with the tensor that is to start out in it.
+    destinations: Vec<(TensorId, Buffer<B::Buffer>)>,
     mirrors: Vec<Mirror>,
     /// Whether a kernel that can trap has run since the last look.
     may_have_trapped: bool,
@@ -152,6 +154,7 @@ impl<B: Backend> Executor<B> {
             tensors,
             pool: Pool::default(),
             prepared,
+            destinations: Vec::new(),
             mirrors: Vec::new(),
             may_have_trapped: false,
         }
@@ -195,6 +198,27 @@ impl<B: Backend> Executor<B> {
         self.end_call().await?;
         drop(borrowed);
         Ok(results)
+    }
+
+    /// [`Self::call`], with memory of the caller's for any of the results' buffers, in their order.
+    ///
+    /// One that has been taken out of `destinations` holds its result. One that is left was not touched.
+    pub async fn call_into(
+        &mut self,
+        arguments: Parts<B::Buffer>,
+        destinations: &mut [Option<Buffer<B::Buffer>>],
+        console: &mut dyn Console,
+    ) -> Result<Parts<B::Buffer>> {
+        let plan = Arc::clone(&self.plan);
+        let offers = destinations.iter_mut().zip(&plan.result_origins);
+        self.destinations
+            .extend(offers.filter_map(|(destination, origin)| Some(((*origin)?, destination.take()?))));
+        let results = self.call(arguments, console).await;
+        for (tensor, unused) in self.destinations.drain(..) {
+            let place = plan.result_origins.iter().position(|&origin| origin == Some(tensor));
+            destinations[place.expect("it was offered for a result")] = Some(unused);
+        }
+        results
     }
 
     async fn end_call(&mut self) -> Result<()> {
@@ -308,7 +332,12 @@ impl<B: Backend> Executor<B> {
     fn allocate(&mut self, tensor: TensorId) -> Result<()> {
         let bytes = self.bytes(tensor)?;
         self.release(tensor);
-        self.tensors[tensor.index()] = Some(self.pool.lease(bytes, || self.backend.allocate(bytes))?);
+        let offered =
+            self.destinations.iter().position(|(to, buffer)| *to == tensor && buffer.capacity() == bytes);
+        self.tensors[tensor.index()] = Some(match offered {
+            Some(place) => self.destinations.swap_remove(place).1,
+            None => self.pool.lease(bytes, || self.backend.allocate(bytes))?,
+        });
         Ok(())
     }
 

@@ -52,7 +52,16 @@ impl<M> Buffer<M> {
 
     /// The backend's own buffer.
     pub fn memory(&self) -> &M {
-        &self.0.block.as_ref().expect("a lease holds its block until it is dropped").memory
+        &self.block().memory
+    }
+
+    /// Its bytes, which may be more than its tensor's.
+    pub fn capacity(&self) -> usize {
+        self.block().capacity
+    }
+
+    fn block(&self) -> &Block<M> {
+        self.0.block.as_ref().expect("a lease holds its block until it is dropped")
     }
 
     pub(super) fn is_shared(&self) -> bool {

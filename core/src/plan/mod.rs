@@ -9,6 +9,7 @@ mod memory;
 mod print;
 mod rehearse;
 mod resolve;
+mod results;
 
 use std::sync::Arc;
 
@@ -49,6 +50,8 @@ pub struct Plan {
     init: Vec<Instruction>,
     body: Vec<Instruction>,
     dispatches: Vec<Dispatch>,
+    /// For each tensor result, the tensor whose buffer it is sure to end up in, and no other result.
+    result_origins: Vec<Option<TensorId>>,
 }
 
 #[derive(Debug)]
