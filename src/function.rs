@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pollster::block_on;
 use tensel_core::Result;
 use tensel_core::backend::Backend;
 use tensel_core::host::{HostValue, part_counts};
@@ -14,7 +13,7 @@ use crate::backend::{AnyBackend, AnyBuffer};
 use crate::console::ProcessConsole;
 use crate::profile::{KernelProfile, profile};
 use crate::program::{about_argument, check_count, shapes};
-use crate::{DeviceValue, Program, Runtime};
+use crate::{DeviceValue, Program, Runtime, block_on};
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

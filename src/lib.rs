@@ -44,3 +44,8 @@ pub use tensel_core::plan::Options;
 pub use tensel_core::{Error, ErrorKind, Result};
 #[cfg(feature = "gpu")]
 pub use tensel_runtime_gpu::wgpu;
+
+#[cfg(not(feature = "gpu"))]
+use pollster::block_on;
+#[cfg(feature = "gpu")]
+use tensel_runtime_gpu::block_on;

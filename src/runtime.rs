@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use pollster::block_on;
 use tensel_core::backend::Backend;
 use tensel_core::host::{self, HostValue};
 use tensel_core::mlir::Type;
@@ -12,7 +11,7 @@ use tensel_core::{Result, ensure};
 
 use crate::backend::{AnyBackend, AnyBuffer};
 use crate::function::lock;
-use crate::{Device, Function, Options, Program};
+use crate::{Device, Function, Options, Program, block_on};
 
 /// An open device. Clones share it, and any thread may use one.
 #[derive(Clone)]

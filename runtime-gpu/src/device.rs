@@ -1,10 +1,9 @@
 //! What all the streams of one device share, and the guard around every call into wgpu.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use futures_intrusive::channel::shared::oneshot_channel;
 use tensel_codegen_wgsl::{BUFFER_PADDING, Target};
 use tensel_core::{Error, Result, ensure, error};
 use wgpu::{BufferUsages, ErrorFilter};
@@ -104,27 +103,5 @@ impl Device {
             Ok(buffer)
         };
         sizes.iter().map(buffer).collect()
-    }
-
-    /// Waits for the submitted work on `buffer`, then shows `read` its first `bytes` bytes.
-    pub async fn map(&self, buffer: &wgpu::Buffer, bytes: u64, read: impl FnOnce(&[u8])) -> Result<()> {
-        let (sender, receiver) = oneshot_channel();
-        self.checked(|_| {
-            buffer.map_async(wgpu::MapMode::Read, ..bytes, move |outcome| drop(sender.send(outcome)))
-        })?;
-        if self.is_owned {
-            // wgpu panics if the device is lost during the wait.
-            let polled =
-                catch_unwind(AssertUnwindSafe(|| self.raw.poll(wgpu::PollType::wait_indefinitely())));
-            polled.map_err(|_| self.failure("the device was lost"))?.map_err(|cause| self.failure(cause))?;
-        }
-        ensure!(
-            matches!(receiver.receive().await, Some(Ok(()))),
-            Device,
-            "{}",
-            self.failure("the device was lost")
-        );
-        read(&buffer.get_mapped_range(..bytes).map_err(|cause| self.failure(cause))?);
-        self.checked(|_| buffer.unmap())
     }
 }

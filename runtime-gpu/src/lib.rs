@@ -14,6 +14,7 @@ mod profile;
 mod recording;
 mod stream;
 mod transfer;
+mod wait;
 
 pub use adapter::{AdapterDescription, Profile, adapters};
 pub use buffer::Buffer;
@@ -22,4 +23,5 @@ pub use profile::DispatchTime;
 pub use recording::Recording;
 pub use stream::Gpu;
 pub use tensel_codegen_wgsl::{AdapterClass, Target};
+pub use wait::block_on;
 pub use wgpu;

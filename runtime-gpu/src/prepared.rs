@@ -82,8 +82,7 @@ impl Prepared {
         for step in &mut self.steps {
             let command = match step {
                 PreparedStep::Copy { from, to, bytes } => {
-                    let [from, to] =
-                        [from, to].map(|place| (buffer(place.resource).raw().clone(), place.offset as u64));
+                    let [from, to] = [from, to].map(|place| buffer(place.resource).at(place.offset));
                     Command::Copy { from, to, bytes: *bytes as u64 }
                 }
                 PreparedStep::Dispatch(dispatch) => Command::Dispatch {
@@ -121,7 +120,7 @@ impl PreparedDispatch {
             |(index, (Binding { bytes, .. }, buffer))| {
                 let range = wgpu::BufferBinding {
                     buffer: buffer.raw(),
-                    offset: bytes.start as u64,
+                    offset: buffer.at(bytes.start).1,
                     size: NonZeroU64::new(bytes.len() as u64),
                 };
                 wgpu::BindGroupEntry { binding: index as u32, resource: wgpu::BindingResource::Buffer(range) }

@@ -42,7 +42,8 @@ impl Gpu {
 
     /// Runs on the caller's device, with whatever features and limits that has.
     ///
-    /// The caller keeps its error handler and does the polling: a read completes once the device is polled.
+    /// The caller keeps its error handler. Outside [`block_on`](crate::block_on), it also does the polling:
+    /// a read completes once the device is polled.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         Self::on(Arc::new(Device::new(device, queue, false)))
     }

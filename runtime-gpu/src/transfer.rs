@@ -51,9 +51,9 @@ impl Gpu {
 
     /// A recording must write again each time that it runs, so it keeps the words in a buffer of their own.
     fn upload_words(&mut self, buffer: &Buffer, offset: usize, words: &[u8]) -> Result<()> {
-        let mut to = (buffer.raw().clone(), offset as u64);
+        let mut to = buffer.at(offset);
         if self.is_recording {
-            let from = (self.allocate(words.len())?.raw().clone(), 0);
+            let from = self.allocate(words.len())?.at(0);
             self.batch.push(Command::Copy { from: from.clone(), to, bytes: words.len() as u64 });
             to = from;
         }
@@ -82,14 +82,14 @@ impl Gpu {
                     )?
                 }
             };
-            let from = (buffer.raw().clone(), (at - skipped) as u64);
-            self.batch.push(Command::Copy { from, to: (staging.clone(), 0), bytes: bytes as u64 });
+            let (from, bytes) = (buffer.at(at - skipped), bytes as u64);
+            self.batch.push(Command::Copy { from, to: (staging.clone(), 0), bytes });
             self.flush()?;
-            self.device
-                .map(&staging, bytes as u64, |mapped| {
-                    chunk.copy_from_slice(&mapped[skipped..][..chunk.len()])
-                })
-                .await?;
+            self.device.map(&staging, wgpu::MapMode::Read, bytes).await?;
+            let mapped = staging.get_mapped_range(..bytes).map_err(|cause| self.device.failure(cause))?;
+            chunk.copy_from_slice(&mapped[skipped..][..chunk.len()]);
+            drop(mapped);
+            self.device.checked(|_| staging.unmap())?;
             self.staging = Some(staging);
         }
         Ok(())

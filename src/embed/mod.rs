@@ -4,7 +4,6 @@ mod transfer;
 
 use std::fmt;
 
-use pollster::block_on;
 use tensel_core::backend::Backend;
 use tensel_core::host::{self, HostValue};
 use tensel_core::mlir::Type;
@@ -16,7 +15,7 @@ use tensel_runtime_gpu::{Gpu, Recording};
 use self::transfer::{Direction, Transfer};
 use crate::backend::{AnyBackend, AnyBuffer};
 use crate::program::{about_argument, check_count};
-use crate::{DeviceValue, Function, wgpu};
+use crate::{DeviceValue, Function, block_on, wgpu};
 
 /// Where a [`Prepared`] call finds an argument, or leaves a result.
 #[derive(Clone, Debug)]
