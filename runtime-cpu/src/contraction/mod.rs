@@ -116,7 +116,7 @@ impl Contraction {
             operands: [lhs, rhs].map(|factor| factor.access.operand),
             overruns: [
                 factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32,
-                !in_place || extents[column] % lanes != 0,
+                !in_place || !extents[column].is_multiple_of(lanes),
             ],
             outlet: Outlet::new(preparation, nest, rows, (column, blocking.width))?,
             rows: rows.clone(),
