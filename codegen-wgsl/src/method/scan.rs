@@ -11,7 +11,7 @@ use crate::shader::{Action, Shader};
 
 /// The elements that an invocation scans, and the keys that it sorts.
 const VALUES_EACH: usize = 16;
-const KEYS_EACH: usize = 8;
+const KEYS_EACH: usize = 32;
 const DIGIT_BITS: u32 = 4;
 
 /// Fills operand `sums` with the sums of ever more of operand `values`, from none to all.
@@ -40,7 +40,7 @@ pub(crate) fn scan(planner: &mut Planner, values: usize, sums: usize) -> Result<
         load(shader);
         shader.expose("sums", sums, Action::Store(4));
         shader.expand(include_str!("scan_store.wgsl"), |shader, _| {
-            let_loaded_or(shader, "block_start", starts, "group", "0u");
+            let_loaded_or(shader, "block_start", starts, Action::Load(1), "group", "0u");
         });
     })
 }
@@ -56,34 +56,36 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
     for digit in 0..digits {
         let [sorted, moved] = pairs[(digits - 1 - digit) as usize % 2];
         let define = |shader: &mut Shader| {
-            shader.constant("KEYS_EACH", KEYS_EACH);
+            shader.constant("VECTORS_EACH", KEYS_EACH / 4);
             for (name, value) in
                 [("count", count), ("block_count", blocks), ("shift", (digit * DIGIT_BITS) as usize)]
             {
                 shader.pass(name, value);
             }
-            shader.expose("keys", keys, Action::Load(1));
+            shader.expose("keys", keys, Action::Load(4));
+            shader.expand(include_str!("sort_load.wgsl"), |_, _| ());
         };
         planner.dispatch("sort_count", [blocks, size], |shader| {
             define(shader);
             shader.expose("counts", counts, Action::Store(1));
-            shader.declare("var<workgroup> histogram: array<atomic<u32>, 16>;".into());
             shader.expand(include_str!("sort_count.wgsl"), |_, _| ());
         })?;
         scan(planner, counts, starts)?;
         // Arrays that take several bindings each cannot all be bound at once.
         let together = if 4 * count > planner.target.binding_bytes { 1 } else { 2 };
-        for results in [("sorted", sorted, "key"), ("moved", moved, "origin")].chunks(together) {
+        for results in [("key", sorted), ("origin", moved)].chunks(together) {
             planner.dispatch("sort_move", [blocks, size], |shader| {
                 define(shader);
                 shader.expose("starts", starts, Action::Load(1));
-                shader.expand(include_str!("sort_move.wgsl"), |shader, _| {
-                    for &(name, operand, value) in results {
-                        if operand == moved {
-                            let_loaded_or(shader, value, origins, "at", "at");
+                shader.expand(include_str!("sort_move.wgsl"), |shader, hole| {
+                    for &(name, operand) in results {
+                        if hole == "store" {
+                            shader.expose(&format!("new_{name}"), operand, Action::Store(1));
+                            shader.line(format_args!("new_{name}_store1(to, {name}[i]);"));
+                        } else if operand == moved {
+                            let at = "min(first + turn, (count - 1u) / 4u)";
+                            let_loaded_or(shader, name, origins, Action::Load(4), at, "places");
                         }
-                        shader.expose(name, operand, Action::Store(1));
-                        shader.line(format_args!("{name}_store1(to, {value});"));
                     }
                 });
             })?;
@@ -93,11 +95,18 @@ pub(crate) fn sort(planner: &mut Planner, bound: u32) -> Result<()> {
     Ok(())
 }
 
-/// Defines `name` as element `at` of an operand, or as `otherwise` if there is none.
-fn let_loaded_or(shader: &mut Shader, name: &str, operand: Option<usize>, at: &str, otherwise: &str) {
+/// Defines `name` as unit `at` of an operand, or as `otherwise` if there is none.
+fn let_loaded_or(
+    shader: &mut Shader,
+    name: &str,
+    operand: Option<usize>,
+    load: Action,
+    at: &str,
+    otherwise: &str,
+) {
     let value = operand.map_or(otherwise.into(), |operand| {
-        shader.expose(&format!("{name}s"), operand, Action::Load(1));
-        format!("{name}s_load1({at})")
+        shader.expose(&format!("{name}s"), operand, load);
+        format!("{name}s_{load}({at})")
     });
     shader.line(format_args!("let {name} = {value};"));
 }
