@@ -132,9 +132,7 @@ impl<'g> Lowerer<'g> {
             if is_sparse
                 || sets.iter().all(|set| set.iter().any(|&operand| problem.driver(operand).is_some()))
             {
-                if self.row_kernels
-                    && let Some(result) = self.by_rows(problem, &sets)?
-                {
+                if let Some(result) = self.by_rows(problem, &sets)? {
                     return Ok(result);
                 }
                 self.origin.is_analysis = true;

@@ -1,4 +1,5 @@
-//! The structured ops that a [`RowKernel`] does in one or two passes, where the general method sorts.
+//! The structured ops that take a few passes row by row, where the general method sorts. All but a union
+//! need a [`RowKernel`].
 
 use super::generic::{Points, Problem, levels_over};
 use super::storage::{Sparse, Stored};
@@ -8,6 +9,7 @@ use crate::ir::Primitive;
 use crate::kernel::RowKernel;
 use crate::lower::Lowerer;
 use crate::lower::array::Array;
+use crate::lower::build::Output;
 use crate::lower::linalg::combination;
 use crate::lower::num::Num;
 use crate::lower::value::Value;
@@ -63,6 +65,7 @@ impl<'g> Lowerer<'g> {
                     .then(|| self.union(problem, [(a, left), (b, right)], &result).map(Value::Sparse))
                     .transpose()
             }
+            _ if !self.row_kernels => Ok(None),
             ([[0, 1]], [first, second], Some(result))
                 if problem.loops() == 3 && self.sums_products(problem)? =>
             {
@@ -119,6 +122,55 @@ impl<'g> Lowerer<'g> {
         Ok((arrays, entries))
     }
 
+    /// The positions and coordinates of the union of two matrices, then the place that each of its entries
+    /// has in either matrix, or -1.
+    fn merge_rows(&mut self, matrices: [&Matrix<'_, 'g>; 2], columns: Num<'g>) -> Result<[Array<'g>; 4]> {
+        let (mut arrays, entries) = self.count_rows(RowKernel::CountUnion, matrices, columns)?;
+        let [coordinates, from_left, from_right] = self.unwritten_columns(entries)?;
+        let outputs = [&coordinates, &from_left, &from_right];
+        self.primitive(Primitive::Rows(RowKernel::Union), columns, &arrays, &outputs);
+        Ok([arrays.remove(4), coordinates, from_left, from_right])
+    }
+
+    /// [`Self::merge_rows`], with every entry finding its own place: it follows the entries of `left` that
+    /// are before it, and those that only `right` has.
+    fn merge_entries(&mut self, [left, right]: [&Matrix<'_, 'g>; 2]) -> Result<[Array<'g>; 4]> {
+        let right_entries = right.coordinates.len();
+        let [ranks, are_new] = self.unwritten_columns(right_entries)?;
+        let entry = self.outer(&[right_entries])[0];
+        let (rank, is_shared) = left.find(right, entry);
+        let is_new = (!is_shared).unsigned_to(I32);
+        self.emit([Output::new(&ranks, &[entry], rank), Output::new(&are_new, &[entry], is_new)]);
+        let (new_before, new_entries) = self.counted(&are_new)?;
+        let positions = self.column(left.positions.len(), |row| {
+            left.positions.at(&[row]) + new_before.at(&[right.positions.at(&[row])])
+        })?;
+
+        let partly = self.unwritten_columns::<3>(left.coordinates.len() + new_entries)?;
+        let entry = self.outer(&left.coordinates.shape)[0];
+        let (rank, is_shared) = right.find(left, entry);
+        let place = [entry.to(I32) + new_before.at(&[rank])];
+        let values = [left.coordinates.at(&[entry]), entry.to(I32), is_shared.select(rank, -1)];
+        self.emit(partly.iter().zip(values).map(|(column, value)| Output::new(column, &place, value)));
+
+        let entry = self.outer(&[right_entries])[0];
+        let place = [ranks.at(&[entry]) + new_before.at(&[entry])];
+        let values = [right.coordinates.at(&[entry]), self.graph.constant(-1), entry.to(I32)];
+        let mut outputs = Vec::new();
+        for (column, value) in partly.iter().zip(values) {
+            let condition = Some(are_new.at(&[entry]).ne(0));
+            outputs.push(Output { condition, ..self.update_of(column, &place, value)? });
+        }
+        let [coordinates, from_left, from_right] = [0, 1, 2].map(|n| outputs[n].array.clone());
+        self.emit(outputs);
+        Ok([positions, coordinates, from_left, from_right])
+    }
+
+    fn unwritten_columns<const N: usize>(&mut self, rows: Num<'g>) -> Result<[Array<'g>; N]> {
+        let columns = (0..N).map(|_| self.unwritten(I32, &[rows])).collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|n| columns[n].clone()))
+    }
+
     fn union(
         &mut self,
         problem: &Problem<'_, 'g>,
@@ -126,16 +178,12 @@ impl<'g> Lowerer<'g> {
         result: &Matrix<'_, 'g>,
     ) -> Result<Sparse<'g>> {
         let columns = problem.space.extents[result.loops[result.loops.len() - 1]];
-        let (arrays, rows) = self.count_rows(RowKernel::CountUnion, [left, right], columns)?;
-        let (coordinates, from_left, from_right) =
-            (self.unwritten(I32, &[rows])?, self.unwritten(I32, &[rows])?, self.unwritten(I32, &[rows])?);
-        self.primitive(
-            Primitive::Rows(RowKernel::Union),
-            columns,
-            &arrays,
-            &[&coordinates, &from_left, &from_right],
-        );
-        let pattern = result.with_rows(&arrays[4], coordinates, result.sparse.values.clone());
+        let [positions, coordinates, from_left, from_right] = match self.row_kernels {
+            true => self.merge_rows([left, right], columns)?,
+            false => self.merge_entries([left, right])?,
+        };
+        let rows = coordinates.len();
+        let pattern = result.with_rows(&positions, coordinates, result.sparse.values.clone());
 
         let mut table = Table { rows, columns: vec![None; problem.loops() + problem.space.operands.len()] };
         problem
@@ -200,6 +248,14 @@ impl<'g> Lowerer<'g> {
 }
 
 impl<'g> Matrix<'_, 'g> {
+    /// How many of its entries come before an entry of `other`, and whether the next is at the same point.
+    fn find(&self, other: &Self, entry: Num<'g>) -> (Num<'g>, Num<'g>) {
+        let (row, column) = (other.positions.segment_of(entry), other.coordinates.at(&[entry]));
+        let [start, end] = [row, row + 1].map(|row| self.positions.at(&[row]));
+        let rank = self.coordinates.search(column, [start, end]);
+        (rank, rank.lt(end) & self.coordinates.at(&[rank]).eq(column))
+    }
+
     /// A tensor like this one, with other rows.
     fn with_rows(&self, positions: &Array<'g>, coordinates: Array<'g>, values: Array<'g>) -> Sparse<'g> {
         let mut sparse = Sparse { values, pending: None, ..self.sparse.clone() };
