@@ -94,3 +94,23 @@ fn the_pagerank_example_ranks_its_pages() {
         "{output}"
     );
 }
+
+#[test]
+#[cfg(feature = "gpu")]
+fn a_pipeline_cache_is_kept_and_a_damaged_one_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tensel"));
+        command.args(["run", EXAMPLE, "--input", "1x4x4x1xf32=1", "--device", "gpu:vulkan"]);
+        command.env("TENSEL_PIPELINE_CACHE", folder.path()).output().unwrap()
+    };
+    let first = run();
+    if !first.status.success() && std::env::var_os("TENSEL_REQUIRE_GPU").is_none() {
+        return;
+    }
+    let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    assert_eq!(run().stdout, first.stdout);
+    std::fs::write(&file, "damaged").unwrap();
+    assert_eq!(run().stdout, first.stdout);
+    assert_ne!(std::fs::read(&file).unwrap(), b"damaged");
+}

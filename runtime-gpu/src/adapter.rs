@@ -7,8 +7,10 @@ use tensel_core::{Result, error};
 use wgpu::Features;
 
 /// The optional features that are used where a device has them.
-const USEFUL_FEATURES: Features =
-    Features::SUBGROUP.union(Features::SHADER_INT64).union(Features::TIMESTAMP_QUERY);
+const USEFUL_FEATURES: Features = Features::SUBGROUP
+    .union(Features::SHADER_INT64)
+    .union(Features::TIMESTAMP_QUERY)
+    .union(Features::PIPELINE_CACHE);
 
 /// An adapter, as plain data.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

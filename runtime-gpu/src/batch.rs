@@ -5,13 +5,13 @@
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use tensel_core::Result;
 
 use crate::device::Device;
 use crate::pipeline::{Pipeline, UNIFORM_BYTES};
 use crate::profile::Timestamps;
+use crate::staging::Staging;
 
 /// The coarsest alignment that a device may ask of a slot, in words.
 const SLOT_WORDS: usize = 64;
@@ -34,11 +34,12 @@ pub(crate) enum Command {
     Clear(wgpu::Buffer),
 }
 
+#[derive(Default)]
 pub(crate) struct Batch {
-    number: u64,
     commands: Vec<Command>,
     uniforms: Vec<u32>,
     slots: Option<Slots>,
+    pub staging: Staging,
     /// If dispatches are being timed, each gets a pass of its own.
     pub timestamps: Option<Timestamps>,
 }
@@ -50,27 +51,7 @@ struct Slots {
     contents: Vec<u32>,
 }
 
-fn next_number() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
-}
-
 impl Batch {
-    pub fn new() -> Self {
-        Self {
-            number: next_number(),
-            commands: Vec::new(),
-            uniforms: Vec::new(),
-            slots: None,
-            timestamps: None,
-        }
-    }
-
-    /// Greater than that of every batch that was begun earlier.
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-
     pub fn is_full(&self) -> bool {
         self.commands.len() >= MOST_COMMANDS
     }
@@ -89,7 +70,7 @@ impl Batch {
         })
     }
 
-    /// Submits the commands, and any writes to the queue. The batch is then empty, even after an error.
+    /// Submits the commands. The batch is then empty, even after an error.
     pub fn submit(&mut self, device: &Device) -> Result<()> {
         let mut timestamps = self.timestamps.take();
         let outcome = self.make_ready(device).and_then(|()| {
@@ -97,11 +78,13 @@ impl Batch {
                 let mut encoder =
                     raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("tensel") });
                 self.encode(device, &mut encoder, timestamps.as_mut());
-                device.queue.submit([encoder.finish()]);
+                self.staging.submit(&device.queue, encoder.finish());
             })
         });
         self.timestamps = timestamps;
-        self.number = next_number();
+        if outcome.is_err() {
+            self.staging = Staging::default();
+        }
         self.commands.clear();
         self.uniforms.clear();
         outcome

@@ -1,6 +1,5 @@
 //! Memory on the device.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use tensel_codegen_wgsl::BUFFER_PADDING;
@@ -19,8 +18,6 @@ struct Allocation {
     start: u64,
     /// The bytes that were asked for. The rest is padding.
     len: usize,
-    /// The latest batch that has used it.
-    batch: AtomicU64,
 }
 
 /// Names a [`Buffer`] without keeping it.
@@ -32,7 +29,7 @@ impl Buffer {
     }
 
     fn within(raw: wgpu::Buffer, start: u64, len: usize) -> Self {
-        Self(Arc::new(Allocation { raw, start, len, batch: AtomicU64::new(0) }))
+        Self(Arc::new(Allocation { raw, start, len }))
     }
 
     /// Its byte `offset`, as wgpu knows it.
@@ -47,15 +44,6 @@ impl Buffer {
 
     pub(crate) fn len(&self) -> usize {
         self.0.len
-    }
-
-    pub(crate) fn mark_used_by(&self, batch: u64) {
-        self.0.batch.fetch_max(batch, Ordering::Relaxed);
-    }
-
-    /// Whether `batch` or a later one has used it.
-    pub(crate) fn is_used_since(&self, batch: u64) -> bool {
-        self.0.batch.load(Ordering::Relaxed) >= batch
     }
 
     pub(crate) fn downgrade(&self) -> WeakBuffer {

@@ -1,7 +1,7 @@
 //! What all the streams of one device share, and the guard around every call into wgpu.
 
 use std::collections::HashMap;
-
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tensel_codegen_wgsl::{BUFFER_PADDING, Target};
@@ -21,6 +21,8 @@ pub(crate) struct Device {
     /// Whether tensel opened the device, and so is the one to poll it.
     pub is_owned: bool,
     pub max_buffer_bytes: u64,
+    /// How many times [`Self::checked`] has been called.
+    pub requests: AtomicUsize,
     /// The scratch buffers in use, by their size and their number among those of that size.
     scratch: Mutex<HashMap<(usize, usize), WeakBuffer>>,
 }
@@ -36,6 +38,7 @@ impl Device {
             target: target_of(&raw),
             pipelines: Pipelines::default(),
             max_buffer_bytes: raw.limits().max_buffer_size,
+            requests: AtomicUsize::new(0),
             scratch: Mutex::default(),
             raw,
             queue,
@@ -47,6 +50,7 @@ impl Device {
     ///
     /// A lost device raises none. It shows when a buffer cannot be [mapped](Self::map).
     pub fn checked<T>(&self, calls: impl FnOnce(&wgpu::Device) -> T) -> Result<T> {
+        self.requests.fetch_add(1, Ordering::Relaxed);
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| self.raw.push_error_scope(filter));
         let value = calls(&self.raw);

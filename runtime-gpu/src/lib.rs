@@ -7,11 +7,13 @@
 mod adapter;
 mod batch;
 mod buffer;
+mod cache;
 mod device;
 mod pipeline;
 mod prepared;
 mod profile;
 mod recording;
+mod staging;
 mod stream;
 mod transfer;
 mod wait;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tensel_codegen_wgsl::Dispatch;
 use tensel_core::Result;
 
+use crate::cache::Cache;
 use crate::device::{Device, lock};
 
 /// The most bytes of uniforms that a shader may have.
@@ -16,6 +17,7 @@ pub(crate) const UNIFORM_BYTES: usize = 16 << 10;
 pub(crate) struct Pipelines {
     by_source: Mutex<HashMap<Arc<str>, Arc<Pipeline>>>,
     uniforms_layout: OnceLock<Result<wgpu::BindGroupLayout>>,
+    cache: OnceLock<Option<Cache>>,
 }
 
 pub(crate) struct Pipeline {
@@ -50,6 +52,10 @@ impl Device {
         self.pipelines.uniforms_layout.get_or_init(create).clone()
     }
 
+    fn cache(&self) -> Option<&Cache> {
+        self.pipelines.cache.get_or_init(|| Cache::open(self)).as_ref()
+    }
+
     /// The pipeline for a shader, which need not be built yet.
     pub fn pipeline(&self, dispatch: &Dispatch, label: &str) -> Result<Arc<Pipeline>> {
         let mut by_source = lock(&self.pipelines.by_source);
@@ -73,7 +79,7 @@ impl Device {
     /// Builds those of `pipelines` that are not built, on as many threads as help.
     pub fn build_all<'a>(&self, pipelines: impl Iterator<Item = &'a Arc<Pipeline>>) {
         let mut unbuilt: Vec<_> = pipelines.filter(|pipeline| pipeline.built.get().is_none()).collect();
-        if unbuilt.len() < 2 {
+        if unbuilt.is_empty() {
             return;
         }
         unbuilt.sort_by_key(|pipeline| (std::cmp::Reverse(pipeline.source.len()), Arc::as_ptr(pipeline)));
@@ -90,6 +96,7 @@ impl Device {
             (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
             work();
         });
+        self.cache().and_then(Cache::save);
     }
 }
 
@@ -109,8 +116,9 @@ impl Pipeline {
         let (label, uniforms) = (Some(self.label.as_str()), device.uniforms_layout()?);
         let groups = [Some(&self.storage_layout), Some(&uniforms)];
         let bind_group_layouts = &groups[..1 + usize::from(self.has_uniforms)];
-        // Debug builds keep naga's checks, so that a fault in the generator shows as a wrong result.
-        let checked = cfg!(debug_assertions);
+        // While wgpu validates, a fault in the generator shows as a wrong result and does no harm.
+        let checked = wgpu::InstanceFlags::from_env_or_default().contains(wgpu::InstanceFlags::VALIDATION);
+        let cache = device.cache().map(|cache| &cache.raw);
         let checks = wgpu::ShaderRuntimeChecks {
             bounds_checks: checked,
             force_loop_bounding: checked,
@@ -135,9 +143,9 @@ impl Pipeline {
                 entry_point: Some("main"),
                 compilation_options: wgpu::PipelineCompilationOptions {
                     constants: &[],
-                    zero_initialize_workgroup_memory: false,
+                    zero_initialize_workgroup_memory: checked,
                 },
-                cache: None,
+                cache,
             })
         })
     }

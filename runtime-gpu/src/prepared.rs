@@ -78,7 +78,6 @@ impl Prepared {
             Resource::Scratch(index) => &self.scratch[index],
             Resource::Status => status,
         };
-        buffers.iter().for_each(|buffer| buffer.mark_used_by(batch.number()));
         for step in &mut self.steps {
             let command = match step {
                 PreparedStep::Copy { from, to, bytes } => {

@@ -30,7 +30,7 @@ impl Gpu {
     /// If a pipeline cannot be built.
     pub fn finish_recording(&mut self) -> Result<Recording> {
         self.is_recording = false;
-        let mut batch = std::mem::replace(&mut *self.batch, Batch::new());
+        let mut batch = std::mem::take(&mut *self.batch);
         batch.make_ready(&self.device)?;
         Ok(Recording { device: self.device.clone(), batch })
     }

@@ -1,6 +1,7 @@
 //! The [`Backend`] itself.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tensel_codegen_wgsl::{Step, Target, generate};
 use tensel_core::backend::Backend;
@@ -22,7 +23,7 @@ pub struct Gpu {
     /// The word that traps write to.
     status: Option<Buffer>,
     /// The mappable buffer that reads go through.
-    pub(crate) staging: Option<wgpu::Buffer>,
+    pub(crate) readback: Option<wgpu::Buffer>,
     /// Why some work was lost. Nothing can be read until `finish` has reported it.
     failure: Option<Error>,
     /// Whether the batch is kept for a recording, and never submitted.
@@ -52,9 +53,9 @@ impl Gpu {
         Self {
             target: device.target.clone(),
             device,
-            batch: Box::new(Batch::new()),
+            batch: Box::default(),
             status: None,
-            staging: None,
+            readback: None,
             failure: None,
             is_recording: false,
         }
@@ -86,6 +87,11 @@ impl Gpu {
         self.device.pipelines.len()
     }
 
+    /// How many times the streams of this device have created, written, mapped or submitted something.
+    pub fn request_count(&self) -> usize {
+        self.device.requests.load(Ordering::Relaxed)
+    }
+
     /// The method's name and the WGSL of each dispatch that runs `kernel`, under a comment with `label`.
     ///
     /// # Errors
@@ -110,6 +116,10 @@ impl Gpu {
             self.failure.get_or_insert(error);
         }
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn flush_if_full(&mut self) -> Result<()> {
+        if self.batch.is_full() { self.flush() } else { Ok(()) }
     }
 
     fn status(&mut self) -> Result<Buffer> {
@@ -158,7 +168,7 @@ impl Backend for Gpu {
     fn launch(&mut self, kernel: &mut Prepared, buffers: &[&Buffer], params: &[Scalar]) -> Result<()> {
         let status = self.status()?;
         kernel.launch(&self.device, &mut self.batch, buffers, &status, params)?;
-        if self.batch.is_full() { self.flush() } else { Ok(()) }
+        self.flush_if_full()
     }
 
     fn submit(&mut self) -> Result<()> {

@@ -22,10 +22,6 @@ fn check_range(buffer: &Buffer, offset: usize, len: usize) -> Result<()> {
 impl Gpu {
     pub(crate) fn upload(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         check_range(buffer, offset, bytes.len())?;
-        // A write lands before the commands that wait, so any that use the buffer must go first.
-        if buffer.is_used_since(self.batch.number()) {
-            self.submit()?;
-        }
         let (head, rest) = bytes.split_at((offset.next_multiple_of(4) - offset).min(bytes.len()));
         let (words, mut tail) = rest.split_at(rest.len() / 4 * 4);
         let (start, end) = (offset + head.len(), offset + head.len() + words.len());
@@ -49,15 +45,16 @@ impl Gpu {
         })
     }
 
-    /// A recording must write again each time that it runs, so it keeps the words in a buffer of their own.
     fn upload_words(&mut self, buffer: &Buffer, offset: usize, words: &[u8]) -> Result<()> {
-        let mut to = buffer.at(offset);
-        if self.is_recording {
-            let from = self.allocate(words.len())?.at(0);
-            self.batch.push(Command::Copy { from: from.clone(), to, bytes: words.len() as u64 });
-            to = from;
-        }
-        self.device.checked(|_| self.device.queue.write_buffer(&to.0, to.1, words))
+        let from = if self.is_recording {
+            // A recording must write again each time that it runs, so it keeps the words in a buffer of their own.
+            let kept = self.allocate(words.len())?.at(0);
+            self.device.checked(|_| self.device.queue.write_buffer(&kept.0, 0, words)).map(|()| kept)?
+        } else {
+            self.batch.staging.stage(&self.device, words)?
+        };
+        self.batch.push(Command::Copy { from, to: buffer.at(offset), bytes: words.len() as u64 });
+        self.flush_if_full()
     }
 
     pub(crate) async fn download(&mut self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -71,7 +68,7 @@ impl Gpu {
         for (chunk, at) in into.chunks_mut(most).zip((offset..).step_by(most)) {
             let (skipped, bytes) = (at % 4, (at % 4 + chunk.len()).next_multiple_of(4));
             // It is put back only after a success: a failed or abandoned read may leave it mapped.
-            let staging = match self.staging.take().filter(|staging| staging.size() >= bytes as u64) {
+            let staging = match self.readback.take().filter(|staging| staging.size() >= bytes as u64) {
                 Some(staging) => staging,
                 None => {
                     let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
@@ -90,7 +87,7 @@ impl Gpu {
             chunk.copy_from_slice(&mapped[skipped..][..chunk.len()]);
             drop(mapped);
             self.device.checked(|_| staging.unmap())?;
-            self.staging = Some(staging);
+            self.readback = Some(staging);
         }
         Ok(())
     }

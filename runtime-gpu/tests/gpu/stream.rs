@@ -49,6 +49,33 @@ fn each_launch_has_its_own_parameters_on_any_thread() {
 }
 
 #[test]
+fn a_warm_launch_only_submits() {
+    let Some(mut gpu) = own_device() else { return };
+    let (buffer, mut kernel) =
+        (upload(&mut gpu, &[0; 4]), gpu.prepare(&triple_and_add(1), &[None], "step").unwrap());
+    let requests = [(); 3].map(|()| {
+        (0..10).for_each(|param| gpu.launch(&mut kernel, &[&buffer], &[param.into()]).unwrap());
+        gpu.submit().unwrap();
+        gpu.request_count()
+    });
+    assert_eq!([requests[1] - requests[0], requests[2] - requests[1]], [1, 1]);
+}
+
+#[test]
+fn staging_memory_is_not_reused_before_the_device_has_read_it() {
+    let Some([mut gpu, _]) = gpus() else { return };
+    let contents = |turn: usize| vec![turn as u8; 4 << (turn % 18)];
+    let buffers = (0..100).map(|turn| {
+        let buffer = upload(&mut gpu, &contents(turn));
+        (turn % 3 == 0).then(|| gpu.submit().unwrap());
+        buffer
+    });
+    for (turn, buffer) in buffers.collect::<Vec<_>>().iter().enumerate() {
+        assert!(download(&mut gpu, buffer, contents(turn).len()) == contents(turn));
+    }
+}
+
+#[test]
 fn a_write_comes_after_the_launches_before_it() {
     let Some([mut gpu, _]) = gpus() else { return };
     let (buffer, mut kernel) =
@@ -119,6 +146,8 @@ fn a_lost_device_is_an_error() {
     for _ in 0..2 {
         assert_eq!(block_on(gpu.read(&buffer, 0, &mut [0; 4])).unwrap_err().kind(), ErrorKind::Device);
         assert_eq!(block_on(gpu.finish()).unwrap_err().kind(), ErrorKind::Device);
+        let written = gpu.write(&buffer, 0, &[1; 4]).and_then(|()| block_on(gpu.finish()));
+        assert_eq!(written.unwrap_err().kind(), ErrorKind::Device);
     }
 }
 
