@@ -1,5 +1,8 @@
 //! What a device can do, and the sizes that suit it.
 
+/// The code of the trap that [`Target::traps_out_of_bounds`] asks for.
+pub(crate) const OUT_OF_BOUNDS: u32 = u32::MAX - 1;
+
 /// The limits and features of a device, as plain data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -23,6 +26,8 @@ pub struct Target {
     pub declares_subgroups: bool,
     /// Whether shaders may use `i64`. If not, they compute the same from 32-bit halves.
     pub has_i64: bool,
+    /// Whether an access outside a binding fires a trap of its own. This tests the generator.
+    pub traps_out_of_bounds: bool,
 }
 
 /// A kind of device.
@@ -62,6 +67,7 @@ impl Target {
             subgroup_size: 1,
             declares_subgroups: false,
             has_i64: false,
+            traps_out_of_bounds: false,
         }
     }
 

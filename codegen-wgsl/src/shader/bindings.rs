@@ -12,6 +12,7 @@ use tensel_core::kernel::Kernel;
 use tensel_core::{Result, ensure};
 
 use super::{COMPONENTS, uniforms, vector, words_type};
+use crate::target::OUT_OF_BOUNDS;
 use crate::{BUFFER_PADDING, Target};
 
 /// The coarsest alignment that a device may ask of a binding's offset.
@@ -74,7 +75,6 @@ pub(crate) struct Layout {
     pub traps: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Bindings {
     uses: BTreeMap<usize, Use>,
     pub traps: bool,
@@ -87,6 +87,10 @@ impl Arena {
 }
 
 impl Bindings {
+    pub fn new(target: &Target) -> Self {
+        Self { uses: BTreeMap::new(), traps: target.traps_out_of_bounds }
+    }
+
     pub fn name(&mut self, operand: usize, name: &str) {
         self.uses.entry(operand).or_default().name = name.into();
     }
@@ -122,7 +126,7 @@ impl Bindings {
             variables.push(format!("@group(0) @binding({binding}) var<storage, {mode}> {name}: {ty};"));
         };
         for (number, arena) in arenas.iter().enumerate() {
-            let array = Array::new(number, arena, &self.uses);
+            let array = Array::new(number, arena, &self.uses, target);
             let element = if array.atomic { "atomic<u32>".into() } else { words_type(array.words) };
             for page in &array.pages {
                 declare(page, !arena.written.is_empty(), &format!("array<{element}>"));
@@ -201,10 +205,11 @@ struct Array {
     /// The words in an element: as many as the narrowest access takes.
     words: usize,
     atomic: bool,
+    traps_out_of_bounds: bool,
 }
 
 impl Array {
-    fn new(number: usize, arena: &Arena, uses: &BTreeMap<usize, Use>) -> Self {
+    fn new(number: usize, arena: &Arena, uses: &BTreeMap<usize, Use>, target: &Target) -> Self {
         let uses: Vec<&Use> = arena.members.iter().map(|(operand, _)| &uses[operand]).collect();
         let actions = || uses.iter().flat_map(|entry| &entry.actions);
         let atomic = actions().any(|&action| action == Action::StoreBits);
@@ -214,20 +219,30 @@ impl Array {
             1 => vec![name],
             count => (0..count).map(|page| format!("{name}_page{page}")).collect(),
         };
-        Self { pages, page_len: arena.pages[0].len() / (4 * words), words, atomic }
+        let page_len = arena.pages[0].len() / (4 * words);
+        Self { pages, page_len, words, atomic, traps_out_of_bounds: target.traps_out_of_bounds }
     }
 
     /// Does `statement` to the element at index `at`, in whichever page that is.
     fn with_element(&self, at: &str, statement: impl Fn(&str) -> String) -> String {
         let [earlier @ .., last] = &self.pages[..] else { return String::new() };
+        let check = self.traps_out_of_bounds.then(|| {
+            let len = format!("{}u + arrayLength(&{last})", earlier.len() * self.page_len);
+            format!("if {at} >= {len} {{ atomicMax(&status, ~{OUT_OF_BOUNDS}u); }}\n    ")
+        });
+        let check = check.unwrap_or_default();
         if earlier.is_empty() {
-            return statement(&format!("{last}[{at}]"));
+            return check + &statement(&format!("{last}[{at}]"));
         }
         let case = |page: &str| statement(&format!("{page}[{at} % {}u]", self.page_len));
         let cases =
             earlier.iter().enumerate().map(|(n, page)| format!("        case {n}u: {{ {} }}\n", case(page)));
         let cases: String = cases.collect();
-        format!("switch {at} / {}u {{\n{cases}        default: {{ {} }}\n    }}", self.page_len, case(last))
+        format!(
+            "{check}switch {at} / {}u {{\n{cases}        default: {{ {} }}\n    }}",
+            self.page_len,
+            case(last)
+        )
     }
 
     /// The accessors of one operand, whose element `at` has this index in the array.

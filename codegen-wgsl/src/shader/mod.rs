@@ -68,7 +68,7 @@ impl<'a> Shader<'a> {
             scopes: vec![HashMap::new()],
             names_taken: HashMap::new(),
             uniforms: Uniforms::default(),
-            bindings: Bindings::default(),
+            bindings: Bindings::new(target),
         };
         shader.constant("WORKGROUP_SIZE", workgroup_size);
         if workgroups > target.workgroups_per_axis {

@@ -15,7 +15,9 @@ fn each_kind(salt: u64, stream: impl Fn(&Gpu) -> Gpu) {
         for seed in (0..seeds).map(|seed: u64| seed + 1000 * salt) {
             let mut case = generate(&mut Rng::with_seed(seed));
             case.kernel.dynamic = seed % 3 == 2;
-            check(&mut [stream(&gpus[seed as usize % 2])], &case, &format!("{kind} with seed {seed}"));
+            let gpu = stream(&gpus[seed as usize % 2]);
+            let gpu = gpu.with_target(Target { traps_out_of_bounds: true, ..gpu.target().clone() });
+            check(&mut [gpu], &case, &format!("{kind} with seed {seed}"));
         }
     }
 }
