@@ -198,3 +198,34 @@ fn sums_and_products_of_matrices_in_every_order() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn products_of_block_matrices_need_no_sort() -> Result<()> {
+    let [i, j, k] = LOOPS;
+    let formats = [
+        "i floordiv 2 : dense, j floordiv 3 : compressed, i mod 2 : dense, j mod 3 : dense",
+        "i floordiv 4 : compressed, j floordiv 2 : compressed, j mod 2 : dense, i mod 4 : dense",
+        "i floordiv 2 : dense, j : compressed, i mod 2 : dense",
+    ];
+    for (seed, (levels, columns)) in formats.iter().flat_map(|levels| [(levels, 0), (levels, 1)]).enumerate()
+    {
+        let dense = |first| Operand { loops: [first, k][..=columns].into(), encoding: String::new() };
+        let encoding = format!(", #sparse_tensor.encoding<{{ map = (i, j) -> ({levels}) }}>");
+        let operands = [Operand { loops: vec![i, j], encoding }, dense(j), dense(i), dense(i)];
+        let random = &mut Rng::with_seed(seed as u64);
+        let values = operands
+            .iter()
+            .zip([0.2, 1.0, 1.0, 1.0])
+            .map(|(operand, density)| operand.values(random, density));
+        let inputs = values.collect::<Result<Vec<_>>>()?;
+        let parse = |is_sparse| {
+            Program::parse("blocks.mlir", program(&operands, ["muli", "muli", "addi"], is_sparse))
+        };
+        let expected = common::runtimes()[0].load(&parse(false)?, None)?.call(&inputs)?;
+        for runtime in common::runtimes() {
+            assert!(!runtime.specialize(&parse(true)?).ir(None, &[])?.contains("Sort"), "{levels}");
+            assert_eq!(runtime.load(&parse(true)?, None)?.call(&inputs)?, expected, "{levels} on {runtime}");
+        }
+    }
+    Ok(())
+}

@@ -6,6 +6,8 @@
 //! value is at hand; the other loops stay dense. The points are grouped by result element, and one
 //! segmented reduction runs the body. A body that acts even on nothing gets its dense meaning.
 
+use std::ops::Range;
+
 use super::presence::entry;
 use super::storage::{Sparse, coordinate_along, levels_to_sort};
 use super::table::Table;
@@ -415,20 +417,17 @@ impl<'g> Lowerer<'g> {
         point: &mut [Option<Num<'g>>],
     ) -> Result<Num<'g>> {
         let depth = points.order.iter().take_while(|level| kept.contains(&level.dimension)).count();
-        let is_grouped = points.order[depth..].iter().all(|level| !kept.contains(&level.dimension));
-        if let Some((sparse, loops)) = points
-            .driver
-            .and_then(|operand| problem.driver(operand))
-            .filter(|_| is_grouped && points.order[depth - 1].unique)
-        {
-            // The operand's upper levels are the segments.
-            let (segments, coordinates) = self.walk(sparse, depth)?;
-            let positions = self.column(segments + 1, |segment| {
-                (depth..sparse.levels.len()).fold(segment, |place, l| sparse.first_child(l, place))
-            })?;
-            let (segment, row) = self.segment_loops(&positions, points.table.rows);
-            loops.iter().zip(coordinates(segment)).for_each(|(&l, coordinate)| point[l] = coordinate);
-            return Ok(row);
+        let is_grouped =
+            |end: usize| points.order[depth..end].iter().all(|level| !kept.contains(&level.dimension));
+        let driver = points.driver.and_then(|operand| problem.driver(operand));
+        if let Some((sparse, loops)) = driver.filter(|_| depth > 0 && points.order[depth - 1].unique) {
+            let upper =
+                sparse.levels.iter().rposition(|level| level.coordinates.is_some()).map_or(0, |l| l + 1);
+            if is_grouped(points.order.len()) {
+                return self.segments_of_levels(sparse, &loops, depth..sparse.levels.len(), point);
+            } else if upper > depth && is_grouped(upper) {
+                return self.segments_of_blocks(sparse, &loops, depth..upper, kept, point);
+            }
         }
         self.sort_points(problem, points, &whole_levels(kept))?;
         let (table, shape): (_, Vec<Num>) =
@@ -443,6 +442,45 @@ impl<'g> Lowerer<'g> {
         let place = if kept.len() == 1 { segment } else { segment.to(I32) };
         kept.iter().enumerate().for_each(|(d, &l)| point[l] = Some(coordinate_along(d, &shape, place)));
         Ok(row)
+    }
+
+    /// Starts a nest with a segment for each place above the `reduced` levels, and sets the `loops` that
+    /// index those in `point`. Gives the place in the last reduced level.
+    fn segments_of_levels(
+        &mut self,
+        sparse: &Sparse<'g>,
+        loops: &[usize],
+        reduced: Range<usize>,
+        point: &mut [Option<Num<'g>>],
+    ) -> Result<Num<'g>> {
+        let (segments, coordinates) = self.walk(sparse, reduced.start)?;
+        let positions = self.column(segments + 1, |segment| {
+            reduced.clone().fold(segment, |place, l| sparse.first_child(l, place))
+        })?;
+        let (segment, place) = self.segment_loops(&positions, sparse.levels[reduced.end - 1].places);
+        loops.iter().zip(coordinates(segment)).for_each(|(&l, coordinate)| point[l] = coordinate);
+        Ok(place)
+    }
+
+    /// [`Self::segments_of_levels`], with a plain loop for each of the dense levels below. Gives the entry.
+    fn segments_of_blocks(
+        &mut self,
+        sparse: &Sparse<'g>,
+        loops: &[usize],
+        reduced: Range<usize>,
+        kept: &[usize],
+        point: &mut [Option<Num<'g>>],
+    ) -> Result<Num<'g>> {
+        let (_, corner) = self.walk(sparse, reduced.end)?;
+        let mut place = self.segments_of_levels(sparse, loops, reduced.clone(), point)?;
+        loops.iter().zip(corner(place)).for_each(|(&l, coordinate)| point[l] = point[l].or(coordinate));
+        for level in &sparse.encoding.levels[reduced.end..] {
+            let (l, extent) = (loops[level.dimension], level.extent(&sparse.shape));
+            let key = if kept.contains(&l) { self.outer(&[extent]) } else { self.inner(&[extent]) }[0];
+            point[l] = Some(point[l].map_or(level.part(key), |above| above.to(I64) + level.part(key)));
+            place = place * extent + key;
+        }
+        Ok(place)
     }
 
     fn sparse_result(&mut self, problem: &Problem<'_, 'g>, mut points: Points<'g>) -> Result<Sparse<'g>> {

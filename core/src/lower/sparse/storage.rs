@@ -55,6 +55,11 @@ impl Level {
         }
     }
 
+    /// What its coordinate `key` adds to its dimension's.
+    pub(super) fn part<'g>(&self, key: Num<'g>) -> Num<'g> {
+        if let LevelCoordinate::Block(size) = self.coordinate { key * size } else { key }
+    }
+
     /// How many places each parent has, for a level with no positions.
     pub(super) fn fanout<'g>(&self, shape: &[Num<'g>]) -> Num<'g> {
         match self.format {
@@ -137,7 +142,7 @@ impl<'g> Lowerer<'g> {
                     None if l == 0 => place,
                     None => divided(BinaryOp::RemUnsigned),
                 };
-                let part = if let LevelCoordinate::Block(size) = level.coordinate { key * size } else { key };
+                let part = level.part(key);
                 at[level.dimension] =
                     Some(at[level.dimension].map_or(part, |inside| part.to(I32) + inside.to(I32)));
                 place = match &parents[l] {
