@@ -18,6 +18,12 @@ fn u32_rem(a: u32, b: u32) -> u32 {
     return a % b;
 }
 
+// Division by an invariant integer, after Granlund and Montgomery. The divisor is at least 2.
+fn u32_div_by_reciprocal(a: u32, reciprocal: u32, shift: u32) -> u32 {
+    let high = u32_mul_wide(a, reciprocal).y;
+    return (high + ((a - high) >> 1u)) >> shift;
+}
+
 fn u32_mul_wide(a: u32, b: u32) -> vec2<u32> {
     let low = (a & 0xffffu) * (b & 0xffffu);
     let middle = (a >> 16u) * (b & 0xffffu) + (low >> 16u);

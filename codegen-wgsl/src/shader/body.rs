@@ -2,7 +2,8 @@
 
 use tensel_core::body::{Expr, NodeId};
 use tensel_core::kernel::{Nest, Source, Store, Trap, Usage};
-use tensel_core::scalar::{Scalar, ScalarType};
+use tensel_core::scalar::BinaryOp::{DivUnsigned, RemUnsigned};
+use tensel_core::scalar::{Op, Scalar, ScalarType};
 
 use super::access::{Fill, Write};
 use super::scalar::{apply, from_bits, from_words, literal, word_count};
@@ -54,7 +55,13 @@ impl Shader<'_> {
             let args: Vec<String> = node.args.iter().map(|arg| values[arg.index()].clone()).collect();
             values[id.index()] = match &node.expr {
                 Expr::Const(value) => self.scalar(*value),
-                Expr::Apply(op) => self.bind("v", apply(*op, nest.body[node.args[0]].ty, node.ty, &args)),
+                Expr::Apply(op) => {
+                    let value = self.division_by_data(nest, id, &args);
+                    self.bind(
+                        "v",
+                        value.unwrap_or_else(|| apply(*op, nest.body[node.args[0]].ty, node.ty, &args)),
+                    )
+                }
                 Expr::Source(source) => {
                     let value = self.source(nest, id, source, point, &args);
                     self.bind("v", value)
@@ -87,6 +94,18 @@ impl Shader<'_> {
         let words: Vec<String> =
             halves[..word_count(value.ty())].iter().map(|&w| self.number(w as usize)).collect();
         from_words(value.ty(), &words)
+    }
+
+    /// A node that divides an index by one of the constants that a dynamic kernel passes as data.
+    fn division_by_data(&mut self, nest: &Nest, node: NodeId, args: &[String]) -> Option<String> {
+        let (Op::Binary(op @ (RemUnsigned | DivUnsigned)), &[_, divisor]) = nest.body.as_apply(node)? else {
+            return None;
+        };
+        let divisor = nest.body.as_const(divisor).filter(|divisor| divisor.ty() == ScalarType::I32)?.bits();
+        (self.kernel.dynamic && divisor > 1).then(|| {
+            let results = self.remainder_and_quotient(&format!("u32({})", args[0]), divisor as u32);
+            format!("i32({})", results[usize::from(op == DivUnsigned)])
+        })
     }
 
     fn source(&mut self, nest: &Nest, id: NodeId, source: &Source, point: &Point, args: &[String]) -> String {

@@ -4,6 +4,7 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::Affine;
 
 use super::Shader;
+use super::uniforms::as_data;
 
 /// The index `number * tile + within` of one loop.
 #[derive(Clone, Debug)]
@@ -124,15 +125,15 @@ impl Linear {
 impl Shader<'_> {
     /// The digits of `number` in a mixed radix, most significant first. It is below their product.
     pub fn digits(&mut self, number: &str, radices: &[usize]) -> Vec<String> {
-        self.digits_by(number, radices, Self::number)
+        self.digits_by(number, radices, self.kernel.dynamic)
     }
 
     /// [`Self::digits`] for radices that are part of the shader's text even if the kernel is dynamic.
     pub fn fixed_digits(&mut self, number: &str, radices: &[usize]) -> Vec<String> {
-        self.digits_by(number, radices, |_, radix| format!("{radix}u"))
+        self.digits_by(number, radices, false)
     }
 
-    fn digits_by(&mut self, number: &str, radices: &[usize], say: fn(&Self, usize) -> String) -> Vec<String> {
+    fn digits_by(&mut self, number: &str, radices: &[usize], are_data: bool) -> Vec<String> {
         let mut rest = number.to_owned();
         let mut digits = vec!["0u".to_owned(); radices.len()];
         for (place, &radix) in radices.iter().enumerate().rev().filter(|(_, radix)| **radix > 1) {
@@ -140,11 +141,21 @@ impl Shader<'_> {
                 digits[place] = rest;
                 break;
             }
-            let radix = say(self, radix);
-            digits[place] = self.bind("n", format!("{rest} % {radix}"));
-            rest = self.bind("n", format!("{rest} / {radix}"));
+            [digits[place], rest] = match are_data {
+                true => self.remainder_and_quotient(&rest, radix as u32),
+                false => ['%', '/'].map(|op| self.bind("n", format!("{rest} {op} {radix}u"))),
+            };
         }
         digits
+    }
+
+    /// Divides by a number above 1 that is data. GPUs have no instruction for that, so it multiplies.
+    pub(super) fn remainder_and_quotient(&mut self, dividend: &str, divisor: u32) -> [String; 2] {
+        let (shift, wide) = ((divisor - 1).ilog2(), u64::from(divisor));
+        let reciprocal = (((2 << shift) - wide) << 32) / wide + 1;
+        let [divisor, reciprocal, shift] = [divisor, reciprocal as u32, shift].map(as_data);
+        let quotient = self.bind("n", format!("u32_div_by_reciprocal({dividend}, {reciprocal}, {shift})"));
+        [self.bind("n", format!("{dividend} - {quotient} * {divisor}")), quotient]
     }
 
     /// The start of tile `number`, where `loops` are cut into tiles of `tile[l]` points in row-major order.

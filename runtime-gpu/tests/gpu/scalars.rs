@@ -9,7 +9,7 @@ use tensel_core::scalar::{Cast, Op, Scalar};
 use tensel_runtime_gpu::Gpu;
 
 use crate::cases::{Builder, Case, TYPES};
-use crate::support::{check_with, gpus, same};
+use crate::support::{check, check_with, gpus, same};
 
 const RANDOM_VALUES: usize = 3000;
 
@@ -146,5 +146,23 @@ fn conversions() {
                 .map(move |kind| (Op::Cast(kind), to))
         });
         check_ops(std::slice::from_mut(&mut baseline), from, &casts.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn division_by_the_constants_of_a_dynamic_kernel() {
+    let Some(mut gpus) = gpus() else { return };
+    let ([dividends, divisors, _], mut rng) = (arguments(I32), Rng::with_seed(1));
+    for divisors in divisors.chunks(8).step_by(5) {
+        let mut b = Builder::new(&mut rng, &[dividends.len()], &[]);
+        let dividend = b.column(0, &dividends);
+        for (&divisor, op) in divisors.iter().zip([DivUnsigned, RemUnsigned].into_iter().cycle()) {
+            let divisor = b.nest.body.constant(divisor);
+            let result = b.nest.body.apply(op, &[dividend, divisor]);
+            b.result(result);
+        }
+        let mut case = b.finish();
+        case.kernel.dynamic = true;
+        check(&mut gpus, &case, &format!("division by {divisors:?}"));
     }
 }
