@@ -99,7 +99,8 @@ fn some_kinds_past_128_mib() {
 #[test]
 #[ignore = "takes minutes on a software adapter"]
 fn every_kind_past_128_mib() {
-    check_rows(&gpus(), functions(BY_ROWS), MANY_ROWS);
+    let only = std::env::var("TENSEL_KIND").unwrap_or_default();
+    check_rows(&gpus(), functions(BY_ROWS).filter(|function| function.contains(&only)), MANY_ROWS);
 }
 
 #[test]
