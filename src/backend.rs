@@ -1,8 +1,11 @@
 //! The runtimes as one type, so that the device can be picked at run time.
 
+use std::ptr::NonNull;
+
 use smallvec::SmallVec;
 use tensel_core::backend::Backend;
 use tensel_core::kernel::Kernel;
+use tensel_core::plan::Buffer;
 use tensel_core::reference::Reference;
 use tensel_core::scalar::Scalar;
 use tensel_core::{Result, error};
@@ -94,4 +97,24 @@ any_backend! {
     Reference(Reference) on_reference,
     #[cfg(feature = "cpu")] Cpu(tensel_runtime_cpu::Cpu) on_cpu,
     #[cfg(feature = "gpu")] Gpu(tensel_runtime_gpu::Gpu) on_gpu
+}
+
+impl AnyBackend {
+    /// The host's `bytes` as a buffer, if this device can use them where they lie.
+    ///
+    /// # Safety
+    ///
+    /// As for `tensel_runtime_cpu::Buffer::borrowing`.
+    #[cfg_attr(not(feature = "cpu"), expect(unused_variables, reason = "only the CPU can"))]
+    pub unsafe fn borrow(&self, bytes: NonNull<[u8]>) -> Option<Buffer<AnyBuffer>> {
+        match self {
+            #[cfg(feature = "cpu")]
+            Self::Cpu(_) => {
+                // SAFETY: the caller promises the same.
+                let memory = unsafe { tensel_runtime_cpu::Buffer::borrowing(bytes) }?;
+                Some(Buffer::new(AnyBuffer::Cpu(memory), bytes.len()))
+            }
+            _ => None,
+        }
+    }
 }

@@ -8,6 +8,7 @@ use tensel_core::{Error, Result, bail};
 use tensel_runtime_gpu::{AdapterClass, AdapterDescription, Gpu, Profile};
 
 use crate::backend::AnyBackend;
+use crate::open::OpenDevice;
 
 /// Where to run. Its text form is that of the command's `--device`.
 ///
@@ -17,7 +18,8 @@ use crate::backend::AnyBackend;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Device {
-    /// `auto`: a hardware GPU if one can be opened, else the CPU.
+    /// `auto`: for each call, the CPU or a hardware GPU, whichever is expected to be quicker. If the
+    /// environment variable `TENSEL_DEVICE` names a device, it is that one.
     #[default]
     Auto,
     /// `cpu`: the SIMD runtime.
@@ -66,20 +68,44 @@ impl fmt::Display for Device {
 
 impl Device {
     /// The devices of this machine, each with a description, the best GPU first.
+    ///
+    /// ```
+    /// for (device, description) in tensel::Device::list() {
+    ///     println!("{device}: {description}");
+    /// }
+    /// ```
     pub fn list() -> Vec<(Self, String)> {
-        let devices = Self::Cpu.cpu().into_iter().map(|cpu| (Self::Cpu, cpu.description()));
-        #[cfg(feature = "gpu")]
-        let devices = (pollster::block_on(tensel_runtime_gpu::adapters()).into_iter())
-            .map(|adapter| (Self::GpuNamed(adapter.name.clone()), adapter.to_string()))
-            .chain(devices);
-        devices.collect()
+        crate::block_on(Self::list_async())
     }
 
+    /// [`Self::list`], without blocking.
+    ///
+    #[doc = crate::example!(async "let devices = Device::list_async().await;")]
+    pub async fn list_async() -> Vec<(Self, String)> {
+        let mut devices = Vec::new();
+        #[cfg(feature = "gpu")]
+        for adapter in tensel_runtime_gpu::adapters().await {
+            devices.push((Self::GpuNamed(adapter.name.clone()), adapter.to_string()));
+        }
+        devices.extend(Self::Cpu.cpu().map(|cpu| (Self::Cpu, OpenDevice::new(cpu).description.clone())));
+        devices
+    }
+
+    pub(crate) fn or_from_environment(&self) -> Result<Self> {
+        match std::env::var("TENSEL_DEVICE") {
+            Ok(name) if *self == Self::Auto && !name.is_empty() => {
+                name.parse().map_err(|error: Error| error.within("TENSEL_DEVICE"))
+            }
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// The device that a runtime starts on.
     pub(crate) async fn open(&self) -> Result<AnyBackend> {
         match self {
             Self::Reference => Ok(AnyBackend::Reference(Default::default())),
             Self::Cpu => self.cpu(),
-            Self::Auto => self.gpu().await.or_else(|no_gpu| self.cpu().map_err(|_| no_gpu)),
+            Self::Auto if cfg!(feature = "cpu") => self.cpu(),
             _ => self.gpu().await,
         }
     }
@@ -124,18 +150,6 @@ impl Device {
                 "no adapter suits the device `{self}`; there are {}",
                 tensel_core::join(adapters, ", ")
             ),
-        }
-    }
-}
-
-impl AnyBackend {
-    pub(crate) fn description(&self) -> String {
-        match self {
-            Self::Reference(_) => "the reference evaluator".into(),
-            #[cfg(feature = "cpu")]
-            Self::Cpu(cpu) => format!("CPU ({})", cpu.description()),
-            #[cfg(feature = "gpu")]
-            Self::Gpu(gpu) => gpu.description().to_string(),
         }
     }
 }

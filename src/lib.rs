@@ -18,34 +18,57 @@
 //! # Ok::<(), tensel::Error>(())
 //! ```
 //!
-//! Each method that waits for a device has an `_async` twin that does not block.
+//! | To | Use |
+//! | --- | --- |
+//! | work on your own slices, with no copy on the CPU | [`Function::call_into`] |
+//! | keep values on the device between calls | [`Function::upload`] and [`Function::run`] |
+//! | record into your own wgpu command encoder | `Runtime::from_wgpu` and `Function::prepare` |
+//! | see which device [`Device::Auto`] chose | [`Function::choice`] |
+//!
+//! Each method that waits for a device has an `_async` twin that does not block. All handles are `Send` and
+//! `Sync`. The examples on these pages call `double`, which doubles a `tensor<?xi32>`, on `inputs`: 1, 2 and 3.
 
+#[cfg(feature = "gpu")]
+mod auto;
 mod backend;
+mod choice;
+mod compiled;
 mod console;
 mod device;
 #[cfg(feature = "gpu")]
 mod embed;
+mod example;
 pub mod files;
 mod function;
+mod open;
 mod profile;
 mod program;
 mod runtime;
+mod value;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use choice::{Choice, Reason};
 pub use device::Device;
 #[cfg(feature = "gpu")]
 pub use embed::{Binding, Prepared};
+use example::example;
 pub use function::Function;
+#[cfg(not(feature = "gpu"))]
+use pollster::block_on;
 pub use profile::KernelProfile;
 pub use program::{Program, Stats};
-pub use runtime::{DeviceValue, Runtime};
-pub use tensel_core::host::{Entries, HostValue, Number, SparseTensor, Tensor};
+pub use runtime::Runtime;
+pub use tensel_core::host::{Entries, HostValue, Number, SparseTensor, Tensor, View, ViewMut};
 pub use tensel_core::mlir::{Element, Encoding, Type};
 pub use tensel_core::plan::Options;
 pub use tensel_core::{Error, ErrorKind, Result};
 #[cfg(feature = "gpu")]
-pub use tensel_runtime_gpu::wgpu;
-
-#[cfg(not(feature = "gpu"))]
-use pollster::block_on;
-#[cfg(feature = "gpu")]
 use tensel_runtime_gpu::block_on;
+#[cfg(feature = "gpu")]
+pub use tensel_runtime_gpu::wgpu;
+pub use value::DeviceValue;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

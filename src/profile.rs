@@ -75,17 +75,21 @@ impl Profiler {
     }
 }
 
-fn operations(kernel: &Kernel) -> usize {
+pub(crate) fn bytes(kernel: &Kernel) -> usize {
+    kernel.operands.iter().map(|operand| operand.len * operand.ty.size()).sum()
+}
+
+pub(crate) fn operations(kernel: &Kernel) -> usize {
     let Work::Nest(nest) = &kernel.work else { return kernel.operands[0].len };
     let segments = if nest.segments.is_some() { nest.extents[0] } else { 1 };
-    let points = [nest.outer_points(), nest.outer_points() / segments * nest.inner_points()];
+    let points = [nest.outer_points(), (nest.outer_points() / segments).saturating_mul(nest.inner_points())];
     let varying = nest.varying(nest.inner());
     let in_body = nest
         .body
         .iter()
         .filter(|(id, _)| nest.body.as_apply(*id).is_some())
         .map(|(id, _)| points[usize::from(varying[id.index()])]);
-    in_body.sum::<usize>() + nest.folds.len() * points[1]
+    in_body.fold(nest.folds.len().saturating_mul(points[1]), usize::saturating_add)
 }
 
 impl Backend for Profiler {
@@ -118,10 +122,10 @@ impl Backend for Profiler {
             bytes: 0,
             operations: 0,
         });
-        let bytes = kernel.operands.iter().map(|operand| operand.len * operand.ty.size()).sum();
+
         Ok((
             self.inner.prepare(kernel, constants, &format!("{number} {label}"))?,
-            [number, bytes, operations(kernel)],
+            [number, bytes(kernel), operations(kernel)],
         ))
     }
 

@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tensel_core::host::{HostValue, passed_as};
+use tensel_core::host::{HostValue, Split, View, passed_as};
 use tensel_core::mlir::{Element, Module, OpKind, Operation, Shaped, Type};
 use tensel_core::plan::{self, Options, Plan, Rehearsal};
-use tensel_core::{Error, ErrorKind, Result, bail, ensure, error};
+use tensel_core::{Error, ErrorKind, Result, bail, ensure, error, join};
 
 /// An MLIR program. Cloning one is cheap.
 ///
@@ -125,12 +125,8 @@ impl Program {
 
     pub(crate) fn rehearse(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<Rehearsal> {
         let plan = self.compile(function, &self.argument_types(function, &shapes(inputs))?)?;
-        let split = |(place, (input, ty)): (usize, (&HostValue, _))| {
-            input.split(ty, |_| Ok(())).map_err(|error| about_argument(place, error))
-        };
-        let scalars =
-            inputs.iter().zip(&plan.signature()[0]).enumerate().map(split).collect::<Result<Vec<_>>>()?;
-        Ok(plan.rehearse(&scalars.concat()))
+        let splits = split_all(&inputs.iter().map(View::from).collect::<Vec<_>>(), &plan.signature()[0])?;
+        Ok(plan.rehearse(&splits.into_iter().flat_map(|split| split.scalars).collect::<Vec<_>>()))
     }
 
     pub(crate) fn compile(&self, function: Option<&str>, arguments: &[Type]) -> Result<Plan> {
@@ -151,7 +147,7 @@ impl Program {
     pub(crate) fn argument_types(&self, function: Option<&str>, shapes: &[Vec<usize>]) -> Result<Vec<Type>> {
         let mut types = self.signature(function)?[0].clone();
         if !shapes.is_empty() {
-            check_count(types.len(), shapes.len())?;
+            check_count(&types, shapes.len())?;
         }
         for (ty, shape) in types.iter_mut().zip(shapes).filter(|(ty, _)| self.needs_length(ty)) {
             let len = shape.iter().product::<usize>();
@@ -176,17 +172,28 @@ impl fmt::Display for Program {
     }
 }
 
-pub(crate) fn shapes(inputs: &[HostValue]) -> Vec<Vec<usize>> {
+fn shapes(inputs: &[HostValue]) -> Vec<Vec<usize>> {
     inputs.iter().map(|input| input.shape().into()).collect()
 }
 
-pub(crate) fn check_count(arguments: usize, inputs: usize) -> Result<()> {
+pub(crate) fn check_count(arguments: &[Type], inputs: usize) -> Result<()> {
     ensure!(
-        arguments == inputs,
+        arguments.len() == inputs,
         Input,
-        "the function takes {arguments} arguments, but {inputs} inputs were given"
+        "the function takes {} arguments ({}), but {inputs} inputs were given",
+        arguments.len(),
+        join(arguments, ", ")
     );
     Ok(())
+}
+
+pub(crate) fn split_all<'a>(inputs: &[View<'a>], types: &[Type]) -> Result<Vec<Split<'a>>> {
+    let split = |(place, (&input, ty))| Split::new(input, ty).map_err(|error| about_argument(place, error));
+    inputs.iter().zip(types).enumerate().map(split).collect()
+}
+
+pub(crate) fn about_result(place: usize, error: Error) -> Error {
+    if error.kind() == ErrorKind::Device { error } else { error.within(format_args!("result {place}")) }
 }
 
 pub(crate) fn about_argument(place: usize, error: Error) -> Error {

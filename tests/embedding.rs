@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests may fail as tests do")]
 
 use std::io::Write;
+use std::task::{Context, Poll, Waker};
 
 use pollster::block_on;
 use tensel::wgpu::util::{BufferInitDescriptor, DeviceExt};
@@ -131,6 +132,98 @@ fn a_call_runs_in_place_twice_in_one_submission() {
     assert_eq!(app.frame(&[&call], &buffer), [-1, 91, 92, 93, -1, 152, 154, 156]);
     assert_eq!(app.runtime.pipeline_count(), pipelines);
     app.check(&mut call).unwrap();
+}
+
+#[test]
+fn storage_buffers_are_used_in_place_and_their_neighbours_are_left_alone() {
+    let Some(app) = Application::new() else { return };
+    let square = app.load(
+        "func.func @main(%x: tensor<?xi32>) -> tensor<?xi32> {
+           %y = linalg.mul ins(%x, %x : tensor<?xi32>, tensor<?xi32>) outs(%x : tensor<?xi32>) -> tensor<?xi32>
+           return %y : tensor<?xi32>
+         }",
+    );
+    // Only a result that fills its last 16 bytes, and only an aligned range, needs no copy.
+    for (start, len, copies) in [(64, 8, 0), (64, 7, 1), (1, 8, 2)] {
+        let numbers = Vec::from_iter(0..128);
+        let [from, to] = [(); 2].map(|()| app.buffer(&numbers, COPIES | BufferUsages::STORAGE));
+        let shape = [len];
+        let [argument, result] =
+            [&from, &to].map(|buffer| [Binding::Buffer(buffer.slice(4 * start as u64..), &shape)]);
+        let call = square.prepare(&argument, &result).unwrap();
+        assert!(format!("{call:?}").contains(&format!("copies: {copies}")), "{call:?}");
+        let mut expected = numbers.clone();
+        expected[start..][..len].iter_mut().for_each(|number| *number *= *number);
+        assert_eq!([&to, &from].map(|buffer| app.frame(&[&call], buffer)), [expected, numbers]);
+    }
+}
+
+#[test]
+fn a_sparse_argument_may_change_in_every_frame_and_is_checked() {
+    let Some(app) = Application::new() else { return };
+    let spmv = app.load(
+        "!csr = tensor<?x3xi32, #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>>
+         func.func @main(%a: !csr, %y: tensor<?xi32>) -> tensor<?xi32> {
+           %x = arith.constant dense<[1, 10, 100]> : tensor<3xi32>
+           %r = linalg.matvec ins(%a, %x : !csr, tensor<3xi32>) outs(%y : tensor<?xi32>) -> tensor<?xi32>
+           return %r : tensor<?xi32>
+         }",
+    );
+    let usage = COPIES | BufferUsages::STORAGE;
+    let [positions, coordinates, values, zeros, result] =
+        [5, 4, 4, 4, 4].map(|len| app.buffer(&vec![0; len], usage));
+    let matrix = Binding::Sparse {
+        shape: &[4, 3],
+        arrays: &[positions.slice(..), coordinates.slice(..)],
+        values: values.slice(..),
+    };
+    let [zeros, product] = [&zeros, &result].map(|buffer| Binding::Buffer(buffer.slice(..), &[4]));
+    let mut call = spmv.prepare(&[matrix, zeros], &[product]).unwrap();
+    let mut frame = |arrays: [&[i32]; 2]| {
+        for (buffer, words) in
+            [&positions, &coordinates, &values].into_iter().zip([arrays[0], arrays[1], &[5, 6, 7, 8]])
+        {
+            app.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words));
+        }
+        let product = app.frame(&[&call], &result);
+        call.wait().map(|()| product).map_err(|error| error.message().to_owned())
+    };
+    assert_eq!(frame([&[0, 2, 2, 3, 4], &[0, 2, 1, 0]]).unwrap(), [605, 0, 70, 8]);
+    for positions in [[0, 3, 2, 3, 4], [1, 2, 2, 3, 4], [0, 2, 2, 3, 3], [0, 2, 2, 3, -1]] {
+        let cause = "argument 0: its positions do not rise from 0 to its number of coordinates";
+        assert_eq!(frame([&positions, &[0, 2, 1, 0]]).unwrap_err(), cause);
+    }
+    assert_eq!(
+        frame([&[0, 2, 2, 3, 4], &[0, 3, 1, 0]]).unwrap_err(),
+        "argument 0: a coordinate is outside its shape"
+    );
+    assert_eq!(frame([&[0, 0, 1, 1, 4], &[1, 0, 1, 2]]).unwrap(), [0, 50, 0, 876]);
+}
+
+#[test]
+fn the_application_keeps_its_error_handler_and_a_lost_device_gives_no_results() {
+    let Some(app) = Application::new() else { return };
+    let (sender, errors) = std::sync::mpsc::channel();
+    app.device.on_uncaptured_error(std::sync::Arc::new(move |error| sender.send(error.to_string()).unwrap()));
+    let (step, inputs) =
+        (app.load(STEP), [Tensor::new([1], &[1]).unwrap().into(), Tensor::new([], &[10]).unwrap().into()]);
+    assert_eq!(step.call(&inputs).unwrap()[0], Tensor::new([1], &[31]).unwrap().into());
+    app.buffer(&[0], BufferUsages::empty());
+    assert!(errors.try_iter().count() > 0);
+    app.device.destroy();
+    assert_eq!(step.call(&inputs).unwrap_err().kind(), ErrorKind::Device);
+}
+
+#[test]
+fn an_async_download_waits_for_the_application_to_poll() {
+    let Some(app) = Application::new() else { return };
+    let inputs = [Tensor::new([1], &[1]).unwrap().into(), Tensor::new([], &[10]).unwrap().into()];
+    let value = app.load(STEP).upload(&inputs).unwrap().remove(0);
+    let (mut download, mut context) =
+        (std::pin::pin!(value.download_async()), Context::from_waker(Waker::noop()));
+    assert!(download.as_mut().poll(&mut context).is_pending());
+    app.device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    assert!(matches!(download.poll(&mut context), Poll::Ready(Ok(value)) if value == inputs[0]));
 }
 
 #[test]

@@ -17,6 +17,26 @@ fn filled(shape: &[usize], value: i32) -> Result<HostValue> {
     Tensor::new(shape, &vec![value; shape.iter().product()]).map(HostValue::from)
 }
 
+/// Handles may be shared between threads, and futures may move between them.
+const _: fn(&tensel::Runtime, &Program, &tensel::Function, &tensel::DeviceValue) =
+    |runtime, program, function, value| {
+        fn is_shared<T: Send + Sync>() {}
+        fn is_sent(_: impl Send) {}
+        is_shared::<(
+            tensel::Runtime,
+            Program,
+            tensel::Function,
+            tensel::DeviceValue,
+            tensel::Choice,
+            tensel::Error,
+        )>();
+        #[cfg(feature = "gpu")]
+        is_shared::<tensel::Prepared>();
+        is_sent((tensel::Runtime::new_async(&tensel::Device::Auto), runtime.load_async(program, None)));
+        is_sent((function.call_async(&[]), function.upload_async(&[]), function.run_async(Vec::new())));
+        is_sent((function.wait_async(), value.download_async()));
+    };
+
 #[test]
 fn a_thousand_lengths_share_a_few_pipelines() -> Result<()> {
     // A device of its own, so that other tests' pipelines are not counted.

@@ -33,7 +33,7 @@ impl Buffer {
     }
 
     /// Its byte `offset`, as wgpu knows it.
-    pub(crate) fn at(&self, offset: usize) -> (wgpu::Buffer, u64) {
+    pub fn at(&self, offset: usize) -> (wgpu::Buffer, u64) {
         (self.0.raw.clone(), self.0.start + offset as u64)
     }
 

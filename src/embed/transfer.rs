@@ -1,12 +1,12 @@
 //! Copies, on the device, between the application's buffers or textures and a call's own.
 
-use tensel_core::backend::{Backend, MAX_ELEMENTS};
+use tensel_core::backend::Backend;
 use tensel_core::body::Body;
 use tensel_core::host;
 use tensel_core::kernel::{Access, Affine, Kernel, Nest, Operand, Source, Store, Usage, Work};
 use tensel_core::mlir::Type;
 use tensel_core::scalar::ScalarType;
-use tensel_core::{Result, bail, ensure, error};
+use tensel_core::{Result, bail, ensure};
 use tensel_runtime_gpu::{Buffer, Gpu};
 
 use super::Binding;
@@ -21,7 +21,7 @@ pub(super) enum Direction {
 pub(super) struct Transfer {
     direction: Direction,
     theirs: Memory,
-    ours: wgpu::Buffer,
+    ours: (wgpu::Buffer, u64),
 }
 
 enum Memory {
@@ -41,11 +41,38 @@ enum Memory {
 pub(super) fn tensor_bytes(ty: &Type, shape: &[usize]) -> Result<usize> {
     let is_one_array = host::part_counts(ty)?[1] == 1 && host::passed_as(ty)?.encoding.is_none();
     ensure!(is_one_array, Input, "a buffer or a texture holds a dense tensor of real numbers, not a {ty}");
-    let len = shape.iter().try_fold(1_usize, |len, &extent| len.checked_mul(extent));
-    let len = len
-        .filter(|&len| len <= MAX_ELEMENTS)
-        .ok_or_else(|| error!(Limit, "the shape {shape:?} is too large"))?;
-    Ok(len * ty.element()?.storage()?.size())
+    Ok(host::element_count(shape)? * ty.element()?.size()?)
+}
+
+/// Checks that `bytes` bytes can be copied from or to the start of `slice`.
+pub(super) fn check_range(slice: wgpu::BufferSlice, bytes: usize, direction: Direction) -> Result<()> {
+    let (offset, size, bytes) = (slice.offset(), slice.size(), bytes.next_multiple_of(4) as u64);
+    let (usage, _, name) = direction.usages();
+    ensure!(slice.buffer().usage().contains(usage), Input, "add BufferUsages::{name} to its buffer");
+    ensure!(offset % 4 == 0, Input, "its range starts at byte {offset}; make that a multiple of 4");
+    ensure!(size >= bytes, Input, "its range has {size} bytes; make that at least {bytes}");
+    Ok(())
+}
+
+/// Whether two bindings, of so many bytes each, share memory.
+pub(super) fn overlap((a, a_bytes): (&Binding, usize), (b, b_bytes): (&Binding, usize)) -> bool {
+    match (a, b) {
+        (Binding::Texture(a), Binding::Texture(b)) => a == b,
+        (Binding::Buffer(a, _), Binding::Buffer(b, _)) => {
+            let end = (a.offset() + a_bytes as u64).min(b.offset() + b_bytes as u64);
+            a.buffer() == b.buffer() && a.offset().max(b.offset()) < end
+        }
+        _ => false,
+    }
+}
+
+impl Direction {
+    fn usages(self) -> (BufferUsages, TextureUsages, &'static str) {
+        match self {
+            Self::In => (BufferUsages::COPY_SRC, TextureUsages::COPY_SRC, "COPY_SRC"),
+            Self::Out => (BufferUsages::COPY_DST, TextureUsages::COPY_DST, "COPY_DST"),
+        }
+    }
 }
 
 /// The type of each channel of a texture.
@@ -68,28 +95,14 @@ impl Transfer {
         direction: Direction,
         binding: &Binding,
         ty: &Type,
-        tensor: &Buffer,
+        (tensor, bytes): (&Buffer, usize),
     ) -> Result<Self> {
-        let (buffer_usage, texture_usage, usage) = match direction {
-            Direction::In => (BufferUsages::COPY_SRC, TextureUsages::COPY_SRC, "COPY_SRC"),
-            Direction::Out => (BufferUsages::COPY_DST, TextureUsages::COPY_DST, "COPY_DST"),
-        };
-        let (bytes, mut ours) = (tensor_bytes(ty, &binding.shape())?, tensor.clone());
+        let ((_, texture_usage, usage), mut ours) = (direction.usages(), tensor.clone());
         let theirs = match *binding {
             Binding::Buffer(slice, _) => {
-                let (offset, size, bytes) = (slice.offset(), slice.size(), bytes.next_multiple_of(4) as u64);
-                ensure!(
-                    slice.buffer().usage().contains(buffer_usage),
-                    Input,
-                    "add BufferUsages::{usage} to its buffer"
-                );
-                ensure!(
-                    offset % 4 == 0,
-                    Input,
-                    "its range starts at byte {offset}; make that a multiple of 4"
-                );
-                ensure!(size >= bytes, Input, "its range has {size} bytes; make that at least {bytes}");
-                Memory::Buffer { buffer: slice.buffer().clone(), offset, bytes }
+                check_range(slice, bytes, direction)?;
+                let bytes = bytes.next_multiple_of(4) as u64;
+                Memory::Buffer { buffer: slice.buffer().clone(), offset: slice.offset(), bytes }
             }
             Binding::Texture(texture) => {
                 let (format, element) = (texture.format(), ty.element()?);
@@ -124,38 +137,30 @@ impl Transfer {
                 }
                 Memory::Texture { texture: texture.clone(), pitch: pitch as u32 }
             }
-            Binding::Value(_) => bail!(Input, "bind a result to a buffer or a texture"),
+            Binding::Value(_) | Binding::Sparse { .. } => {
+                bail!(Input, "bind a result to a buffer or a texture")
+            }
         };
-        Ok(Self { direction, theirs, ours: ours.raw().clone() })
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        match (&self.theirs, &other.theirs) {
-            (Memory::Texture { texture, .. }, Memory::Texture { texture: other, .. }) => texture == other,
-            (
-                Memory::Buffer { buffer, offset, bytes },
-                Memory::Buffer { buffer: other, offset: start, bytes: len },
-            ) => buffer == other && offset.max(start) < &(offset + bytes).min(start + len),
-            _ => false,
-        }
+        Ok(Self { direction, theirs, ours: ours.at(0) })
     }
 
     pub fn encode(&self, encoder: &mut wgpu::CommandEncoder) {
+        let (ours, start) = (&self.ours.0, self.ours.1);
         match (&self.theirs, self.direction) {
             (Memory::Buffer { buffer, offset, bytes }, Direction::In) => {
-                encoder.copy_buffer_to_buffer(buffer, *offset, &self.ours, 0, *bytes);
+                encoder.copy_buffer_to_buffer(buffer, *offset, ours, start, *bytes);
             }
             (Memory::Buffer { buffer, offset, bytes }, Direction::Out) => {
-                encoder.copy_buffer_to_buffer(&self.ours, 0, buffer, *offset, *bytes);
+                encoder.copy_buffer_to_buffer(ours, start, buffer, *offset, *bytes);
             }
             (Memory::Texture { texture, pitch }, direction) => {
                 let layout = wgpu::TexelCopyBufferLayout {
-                    offset: 0,
+                    offset: start,
                     bytes_per_row: Some(*pitch),
                     rows_per_image: None,
                 };
                 let (rows, image) =
-                    (wgpu::TexelCopyBufferInfo { buffer: &self.ours, layout }, texture.as_image_copy());
+                    (wgpu::TexelCopyBufferInfo { buffer: ours, layout }, texture.as_image_copy());
                 match direction {
                     Direction::In => encoder.copy_texture_to_buffer(image, rows, texture.size()),
                     Direction::Out => encoder.copy_buffer_to_texture(rows, image, texture.size()),

@@ -1,6 +1,5 @@
 //! A dense tensor on the host.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use half::{bf16, f16};
@@ -39,31 +38,41 @@ numbers!(u32: Element::Integer(32, Signedness::Unsigned), u64: Element::Integer(
 numbers!(f16: Element::Float(ScalarType::F16), bf16: Element::Float(ScalarType::BF16));
 numbers!(f32: Element::Float(ScalarType::F32), f64: Element::Float(ScalarType::F64));
 
+/// The elements of a tensor of `shape`, if one may have that many.
+pub fn element_count(shape: &[usize]) -> Result<usize> {
+    let len = shape.iter().fold(1_usize, |len, &extent| len.saturating_mul(extent));
+    ensure!(
+        shape.iter().all(|&extent| extent.max(len) <= MAX_ELEMENTS),
+        Limit,
+        "a tensor of shape {shape:?} has more than the {MAX_ELEMENTS} elements that one may have"
+    );
+    Ok(len)
+}
+
 impl Tensor {
     /// A tensor with a copy of `elements`.
     pub fn new<T: Number>(shape: impl Into<Vec<usize>>, elements: &[T]) -> Result<Self> {
-        let mut tensor = Self::zeros(T::ELEMENT, shape.into())?;
+        Self::from_bytes(T::ELEMENT, shape.into(), bytemuck::cast_slice(elements))
+    }
+
+    /// A tensor with a copy of its elements' little-endian `bytes`. An `i1` is a byte that is 0 or 1.
+    pub fn from_bytes(element: Element, shape: Vec<usize>, bytes: &[u8]) -> Result<Self> {
+        let size = element.size()?;
         ensure!(
-            tensor.len() == elements.len(),
+            bytes.len().is_multiple_of(size),
             Input,
-            "{} elements do not fill the shape {:?}",
-            elements.len(),
-            tensor.shape
+            "{} bytes are not whole elements of {element}",
+            bytes.len()
         );
-        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(elements));
+        super::view::check_filled(&shape, bytes.len() / size)?;
+        let mut tensor = Self::zeros(element, shape)?;
+        tensor.bytes_mut().copy_from_slice(bytes);
         Ok(tensor)
     }
 
     /// A tensor of zeros.
     pub fn zeros(element: Element, shape: Vec<usize>) -> Result<Self> {
-        let (ty, len) =
-            (element.storage()?, shape.iter().fold(1_usize, |len, &extent| len.saturating_mul(extent)));
-        ensure!(
-            len <= MAX_ELEMENTS,
-            Limit,
-            "a tensor of shape {shape:?} has more than the {MAX_ELEMENTS} elements that one may have"
-        );
-        let bytes = len * ty.size() * element.parts();
+        let (ty, bytes) = (element.storage()?, element_count(&shape)? * element.size()?);
         let words = bytemuck::try_zeroed_vec(bytes.div_ceil(8))
             .map_err(|()| error!(Limit, "there is no memory for a tensor of {bytes} bytes"))?;
         Ok(Self { element, ty, shape, words })
@@ -93,7 +102,7 @@ impl Tensor {
 
     /// How many elements it has.
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        self.shape.iter().fold(1, |len, &extent| len.saturating_mul(extent))
     }
 
     /// Whether it has none.
@@ -140,14 +149,6 @@ impl Tensor {
     /// All its scalars, two for each complex element.
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         self.bytes().chunks_exact(self.ty.size()).map(|bytes| Scalar::read(self.ty, bytes, 0))
-    }
-
-    /// The elements of a real tensor, or the two parts of a complex one.
-    pub(super) fn planes(&self) -> Vec<Cow<'_, [u8]>> {
-        let plane = |part| {
-            self.bytes().chunks_exact(self.ty.size()).skip(part).step_by(2).flatten().copied().collect()
-        };
-        if self.element.parts() == 1 { vec![self.bytes().into()] } else { vec![plane(0), plane(1)] }
     }
 
     /// The same numbers as another type. Floats round; a number that an integer type cannot hold is

@@ -1,19 +1,24 @@
 //! Tensors in the host's memory, and how they become a function's arguments and come from its results.
 
 mod dense;
+mod levels;
+mod passing;
 mod sparse;
+mod view;
 
 use std::borrow::Cow;
 use std::fmt;
 
-pub use dense::{Number, Tensor};
+pub use dense::{Number, Tensor, element_count};
+pub use levels::{ArrayRule, array_rules};
+pub use passing::{
+    Split, check_fit, download, download_into, dynamic_extents, part_counts, passed_as, shape_of,
+};
 pub use sparse::{Entries, SparseTensor};
+pub use view::{View, ViewMut};
 
-use crate::backend::Backend;
-use crate::mlir::{Element, Shaped, Type};
-use crate::plan::{Buffer, Parts};
-use crate::scalar::{Scalar, ScalarType};
-use crate::{Result, bail, ensure, error, join};
+use crate::mlir::{Element, Shaped};
+use crate::{Result, join};
 
 /// An argument or a result on the host. A number is a tensor of rank 0, and a shape one of rank 1.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,42 +47,6 @@ impl From<Entries> for HostValue {
     fn from(entries: Entries) -> Self {
         Self::Entries(entries)
     }
-}
-
-/// The tensor type that a value of type `ty` is passed as.
-pub fn passed_as(ty: &Type) -> Result<Shaped> {
-    Ok(match ty {
-        Type::Scalar(_) | Type::Size => Shaped::fixed([], ty.element()?),
-        Type::Witness => Shaped::fixed([], Element::BOOL),
-        Type::Shape => Shaped { shape: Some(vec![None]), element: Element::Index, encoding: None },
-        Type::TosaShape(rank) => Shaped::fixed([*rank as i64], Element::Index),
-        _ => ty
-            .as_shaped()
-            .cloned()
-            .ok_or_else(|| error!(Unsupported, "a value of type {ty} cannot be passed"))?,
-    })
-}
-
-/// Checks that a tensor of `shape` and `element` is an `expected`.
-pub fn check_fit(shape: &[usize], element: Element, expected: &Shaped) -> Result<()> {
-    let fits_shape = expected.shape.as_ref().is_none_or(|extents| {
-        extents.len() == shape.len()
-            && extents
-                .iter()
-                .zip(shape)
-                .all(|(extent, &found)| extent.is_none_or(|extent| extent == found as i64))
-    });
-    let fits_element =
-        element.storage()? == expected.element.storage()? && element.parts() == expected.element.parts();
-    let found = || Shaped::fixed(shape.iter().map(|&extent| extent as i64), element);
-    ensure!(
-        fits_shape && fits_element,
-        Input,
-        "expected {}, found {}",
-        Shaped { encoding: None, ..expected.clone() },
-        found()
-    );
-    Ok(())
 }
 
 impl HostValue {
@@ -139,73 +108,6 @@ impl HostValue {
         entries.coordinates.remove(usize::from(columns == 1));
         Ok(entries.into())
     }
-
-    /// Takes it apart as an argument of type `ty`: calls `buffer` with each array, and gives the scalars.
-    pub fn split(&self, ty: &Type, mut buffer: impl FnMut(&[u8]) -> Result<()>) -> Result<Vec<Scalar>> {
-        let shaped = passed_as(ty)?;
-        check_fit(self.shape(), self.element(), &shaped)?;
-        if ty.as_shaped().is_none() {
-            return Ok(self.to_dense()?.scalars().collect());
-        }
-        let dynamic = shaped.extents()?.iter().zip(self.shape()).filter(|(extent, _)| extent.is_none());
-        let mut scalars: Vec<Scalar> = dynamic.map(|(_, &extent)| (extent as i64).into()).collect();
-        let Some(encoding) = &shaped.encoding else {
-            return self.to_dense()?.planes().iter().try_for_each(|plane| buffer(plane)).map(|()| scalars);
-        };
-        let converted;
-        let tensor = match self {
-            Self::Sparse(tensor) if tensor.encoding() == &**encoding => tensor,
-            _ => {
-                converted = SparseTensor::from_entries(&*self.to_entries()?, encoding)?;
-                &converted
-            }
-        };
-        scalars.extend(
-            tensor
-                .arrays()
-                .iter()
-                .map(Vec::len)
-                .chain([tensor.values().len()])
-                .map(|len| Scalar::from(len as i64)),
-        );
-        tensor.arrays().iter().try_for_each(|array| buffer(bytemuck::cast_slice(array)))?;
-        tensor.values().planes().iter().try_for_each(|plane| buffer(plane)).map(|()| scalars)
-    }
-
-    /// Adds it to `parts` as an argument of type `ty`.
-    pub fn upload<B: Backend>(&self, ty: &Type, backend: &mut B, parts: &mut Parts<B::Buffer>) -> Result<()> {
-        let scalars = self.split(ty, |bytes| {
-            let memory = backend.allocate(bytes.len())?;
-            backend.write(&memory, 0, bytes)?;
-            parts.buffers.push(Buffer::new(memory, bytes.len()));
-            Ok(())
-        })?;
-        parts.scalars.extend(scalars);
-        Ok(())
-    }
-
-    /// Reads a value of type `ty` from its `parts`.
-    pub async fn download<B: Backend>(ty: &Type, backend: &mut B, parts: &Parts<B::Buffer>) -> Result<Self> {
-        let Shaped { element, encoding, .. } = passed_as(ty)?;
-        let shape = shape_of(ty, &parts.scalars)?;
-        if ty.as_shaped().is_none() {
-            return Tensor::from_scalars(element, shape, parts.scalars.iter().copied()).map(Self::Dense);
-        }
-        let (arrays, planes) = parts.buffers.split_at(parts.buffers.len() - element.parts());
-        let Some(encoding) = encoding else {
-            return read_planes(element, shape, backend, planes).await.map(Self::Dense);
-        };
-        let mut lens =
-            parts.scalars[parts.scalars.len() - arrays.len() - 1..].iter().map(|len| len.bits() as usize);
-        let mut contents = Vec::new();
-        for (array, len) in arrays.iter().zip(lens.by_ref()) {
-            let mut numbers = vec![0_u32; len];
-            backend.read(array.memory(), 0, bytemuck::cast_slice_mut(&mut numbers)).await?;
-            contents.push(numbers);
-        }
-        let values = read_planes(element, lens.collect(), backend, planes).await?;
-        Ok(Self::Sparse(SparseTensor::trusted(shape, &encoding, contents, values)))
-    }
 }
 
 /// Its type and its elements or entries, shortened when they are many.
@@ -232,55 +134,4 @@ impl fmt::Display for HostValue {
         }
         f.write_str(if values.len() > SHOWN { "\n..." } else { "" })
     }
-}
-
-async fn read_planes<B: Backend>(
-    element: Element,
-    shape: Vec<usize>,
-    backend: &mut B,
-    planes: &[Buffer<B::Buffer>],
-) -> Result<Tensor> {
-    let mut tensors = Vec::new();
-    for plane in planes {
-        let mut tensor = Tensor::zeros(
-            if planes.len() == 1 { element } else { element.storage()?.into() },
-            shape.clone(),
-        )?;
-        backend.read(plane.memory(), 0, tensor.bytes_mut()).await?;
-        tensors.push(tensor);
-    }
-    match &tensors[..] {
-        [real, imaginary] => Tensor::from_scalars(
-            element,
-            shape,
-            real.scalars().zip(imaginary.scalars()).flat_map(<[_; 2]>::from),
-        ),
-        _ => Ok(tensors.remove(0)),
-    }
-}
-
-/// How many scalars and how many buffers a value of type `ty` is taken apart into.
-pub fn part_counts(ty: &Type) -> Result<[usize; 2]> {
-    let shaped = passed_as(ty)?;
-    let planes = shaped.element.parts();
-    if ty.as_shaped().is_none() {
-        let Some(shape) = shaped.static_shape() else { bail!(Bug, "the length of {ty} is unknown") };
-        return Ok([shape.iter().product::<i64>() as usize * planes, 0]);
-    }
-    let dynamic = shaped.extents()?.iter().filter(|extent| extent.is_none()).count();
-    Ok(shaped.encoding.map_or([dynamic, planes], |encoding| {
-        [dynamic + encoding.array_count() + 1, encoding.array_count() + planes]
-    }))
-}
-
-/// The extents of a value of type `ty`, whose scalars these are.
-pub fn shape_of(ty: &Type, scalars: &[Scalar]) -> Result<Vec<usize>> {
-    let mut dynamic =
-        scalars.iter().filter(|scalar| scalar.ty() == ScalarType::I64).map(|scalar| scalar.as_i64());
-    let shape: Option<Vec<usize>> = passed_as(ty)?
-        .extents()?
-        .iter()
-        .map(|extent| Some(extent.or_else(|| dynamic.next())? as usize))
-        .collect();
-    shape.ok_or_else(|| error!(Bug, "the scalars {} do not give the shape of {ty}", join(scalars, ", ")))
 }

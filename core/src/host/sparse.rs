@@ -5,6 +5,7 @@
 //! `batch` as `dense`.
 
 use super::Tensor;
+use super::levels::{check_arrays, check_places};
 use crate::backend::MAX_ELEMENTS;
 use crate::mlir::{Encoding, Level, LevelCoordinate, LevelFormat};
 use crate::scalar::{BinaryOp, Scalar};
@@ -116,23 +117,6 @@ impl Entries {
 }
 
 impl Level {
-    /// How many coordinates the level has in a tensor of `shape`.
-    fn size(&self, shape: &[usize]) -> Result<usize> {
-        let extent = shape[self.dimension];
-        Ok(match self.coordinate {
-            LevelCoordinate::Whole => extent,
-            LevelCoordinate::InBlock(size) => size as usize,
-            LevelCoordinate::Block(size) => {
-                ensure!(
-                    extent.is_multiple_of(size as usize),
-                    Input,
-                    "blocks of {size} do not divide an extent of {extent}"
-                );
-                extent / size as usize
-            }
-        })
-    }
-
     fn coordinate_of(&self, coordinate: u32) -> u32 {
         match self.coordinate {
             LevelCoordinate::Whole => coordinate,
@@ -207,11 +191,7 @@ impl SparseTensor {
             match level.format {
                 LevelFormat::Dense | LevelFormat::Batch => {
                     count = count.saturating_mul(size);
-                    ensure!(
-                        count <= MAX_ELEMENTS,
-                        Limit,
-                        "level {l} would have {count} places, past the limit of {MAX_ELEMENTS}"
-                    );
+                    check_places(l, count)?;
                     places.iter_mut().zip(key).for_each(|(place, key)| *place = *place * size as u32 + key);
                 }
                 LevelFormat::Compressed | LevelFormat::LooseCompressed => {
@@ -249,7 +229,11 @@ impl SparseTensor {
             arrays,
             scattered(vec![count], &entries.values, places, true)?,
         );
-        tensor.check_widths().map(|()| tensor)
+        // Only the declared widths can still be broken.
+        if [encoding.position_width, encoding.coordinate_width].iter().any(|width| matches!(width, 8 | 16)) {
+            tensor.check()?;
+        }
+        Ok(tensor)
     }
 
     /// A tensor from its own arrays: each level's positions and coordinates, where it has them, and the values.
@@ -259,85 +243,15 @@ impl SparseTensor {
         arrays: Vec<Vec<u32>>,
         values: Tensor,
     ) -> Result<Self> {
-        ensure!(
-            shape.len() == encoding.dimensions && arrays.len() == encoding.array_count(),
-            Input,
-            "the encoding needs rank {} and {} arrays",
-            encoding.dimensions,
-            encoding.array_count()
-        );
-        let (mut count, mut remaining) = (1_usize, arrays.iter());
-        for (l, level) in encoding.levels.iter().enumerate() {
-            let size = level.size(&shape)?;
-            count = match (level.format, level.format.has_positions().then(|| remaining.next()).flatten()) {
-                (_, Some(positions)) => {
-                    ensure!(
-                        positions.len() == count + 1 && positions[0] == 0,
-                        Input,
-                        "level {l} needs {} positions, starting at 0",
-                        count + 1
-                    );
-                    let decrease = positions.windows(2).position(|pair| pair[0] > pair[1]);
-                    decrease.map_or(Ok(()), |place| {
-                        Err(crate::error!(Input, "the positions of level {l} decrease after place {place}"))
-                    })?;
-                    positions[count] as usize
-                }
-                (LevelFormat::Singleton, _) => count,
-                (LevelFormat::Structured(kept), _) => count.saturating_mul(kept as usize),
-                _ => count.saturating_mul(size),
-            };
-            ensure!(
-                count <= MAX_ELEMENTS,
-                Limit,
-                "level {l} would have {count} places, past the limit of {MAX_ELEMENTS}"
-            );
-            if let Some(coordinates) = level.format.has_coordinates().then(|| remaining.next()).flatten() {
-                ensure!(
-                    coordinates.len() == count,
-                    Input,
-                    "level {l} needs {count} coordinates, not {}",
-                    coordinates.len()
-                );
-                let outside = coordinates.iter().position(|&coordinate| coordinate as usize >= size);
-                outside.map_or(Ok(()), |entry| {
-                    Err(crate::error!(
-                        Input,
-                        "entry {entry} of level {l} has coordinate {}, but the level's size is {size}",
-                        coordinates[entry]
-                    ))
-                })?;
-            }
-        }
-        ensure!(values.shape() == [count], Input, "there must be {count} values, not {:?}", values.shape());
+        let tensor = Self::trusted(shape, encoding, arrays, values);
+        ensure!(tensor.values.shape().len() == 1, Input, "the values must be a tensor of rank 1");
         // Going through the entries puts them in order, and adds up those that repeat.
-        Self::from_entries(&Self::trusted(shape, encoding, arrays, values).to_entries(), encoding)
+        if tensor.check()? { Ok(tensor) } else { Self::from_entries(&tensor.to_entries(), encoding) }
     }
 
-    fn check_widths(&self) -> Result<()> {
-        let names = |level: &Level| {
-            let positions =
-                level.format.has_positions().then_some(("position", self.encoding.position_width));
-            positions.into_iter().chain(
-                level.format.has_coordinates().then_some(("coordinate", self.encoding.coordinate_width)),
-            )
-        };
-        for ((name, width), array) in self
-            .encoding
-            .levels
-            .iter()
-            .flat_map(names)
-            .zip(&self.arrays)
-            .filter(|((_, width), _)| matches!(width, 8 | 16))
-        {
-            let greatest = array.iter().max().copied().unwrap_or(0);
-            ensure!(
-                greatest < 1 << width,
-                Input,
-                "a {name} of {greatest} does not fit the encoding's {width} bits"
-            );
-        }
-        Ok(())
+    fn check(&self) -> Result<bool> {
+        let arrays: Vec<&[u32]> = self.arrays.iter().map(Vec::as_slice).collect();
+        check_arrays(&self.shape, &self.encoding, &arrays, self.values.len())
     }
 
     /// Its extents.

@@ -102,6 +102,11 @@ impl Element {
         if matches!(self, Self::Complex(_)) { 2 } else { 1 }
     }
 
+    /// The bytes that one takes in a tensor.
+    pub fn size(self) -> Result<usize> {
+        Ok(self.storage()?.size() * self.parts())
+    }
+
     /// Whether this is an integer or `index`.
     pub fn is_integer(self) -> bool {
         matches!(self, Self::Integer(..) | Self::Index)

@@ -10,7 +10,7 @@ use super::resolve::{Resolution, Resolved};
 use super::{Instruction, Plan};
 use crate::backend::Backend;
 use crate::body::{Expr, NodeId};
-use crate::host::HostValue;
+use crate::host::{HostValue, Split};
 use crate::ir::{TensorId, Value};
 use crate::kernel::Usage;
 use crate::mlir::{Blob, Type};
@@ -33,7 +33,7 @@ pub trait Console: Send {
     fn read(&mut self, file: i64, ty: &Type) -> Result<HostValue>;
 }
 
-/// Arguments or results, taken apart in the order of [`HostValue::split`].
+/// Arguments or results, taken apart in the order of [`Split`].
 pub struct Parts<M> {
     /// Their scalars, dynamic extents included.
     pub scalars: Vec<Scalar>,
@@ -163,6 +163,13 @@ impl<B: Backend> Executor<B> {
     /// Its stream of work.
     pub fn backend(&mut self) -> &mut B {
         &mut self.backend
+    }
+
+    /// A buffer from its pool with a copy of `bytes`, to be an argument of its next call.
+    pub fn upload(&mut self, bytes: &[u8]) -> Result<Buffer<B::Buffer>> {
+        let buffer = self.pool.lease(bytes.len(), || self.backend.allocate(bytes.len()))?;
+        self.backend.write(buffer.memory(), 0, bytes)?;
+        Ok(buffer)
     }
 
     /// Runs the function. The device may still be working when this returns.
@@ -314,9 +321,9 @@ impl<B: Backend> Executor<B> {
                 }
                 Instruction::Read { file, ty, results, origin } => {
                     let mut parts = Parts::default();
-                    let read = console
-                        .read(self.scalars[file.index()].as_i64(), ty)
-                        .and_then(|value| value.upload(ty, &mut self.backend, &mut parts));
+                    let read = console.read(self.scalars[file.index()].as_i64(), ty).and_then(|value| {
+                        Split::new((&value).into(), ty)?.upload(&mut self.backend, &mut parts)
+                    });
                     read.and_then(|()| self.set(results, parts))
                         .map_err(|error| self.plan.blame(*origin, error))?;
                 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::Result;
+use crate::backend::Backend;
 
 /// How many calls a free buffer waits for a use before its memory is given back.
 const PATIENCE: u64 = 4;
@@ -48,6 +49,13 @@ impl<M> Buffer<M> {
             block: Some(Block { memory, capacity, serial: u64::MAX, last_call: 0 }),
             home: Weak::new(),
         }))
+    }
+
+    /// A new buffer on `backend`, with a copy of `bytes`.
+    pub fn filled<B: Backend<Buffer = M>>(backend: &mut B, bytes: &[u8]) -> Result<Self> {
+        let memory = backend.allocate(bytes.len())?;
+        backend.write(&memory, 0, bytes)?;
+        Ok(Self::new(memory, bytes.len()))
     }
 
     /// The backend's own buffer.

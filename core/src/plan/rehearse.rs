@@ -19,6 +19,16 @@ pub struct Rehearsal {
     pub peak_bytes: usize,
     /// Each kernel that has work to do, those at load too, with its label.
     pub kernels: Vec<(String, Kernel)>,
+    /// How many of the first of those run at load.
+    pub kernels_at_load: usize,
+    /// The places where the host reads a tensor, and so waits for the device.
+    pub waits: usize,
+    /// Whether it prints, or reads a file.
+    pub uses_console: bool,
+    /// The size of its constants.
+    pub constant_bytes: usize,
+    /// The size of its results.
+    pub result_bytes: usize,
 }
 
 impl Plan {
@@ -29,6 +39,9 @@ impl Plan {
         registers.zip(arguments).for_each(|(node, &value)| scalars[node.index()] = value);
         let (mut pool, mut tensors) =
             (Pool::default(), vec![None::<Buffer<()>>; self.function.tensors.len()]);
+        let bytes = |tensor, scalars: &[Scalar]| {
+            self.len(tensor, scalars).unwrap_or(0) * self.function[tensor].ty.size()
+        };
         let code = self
             .init
             .iter()
@@ -40,7 +53,7 @@ impl Plan {
                 Instruction::Allocate(tensor, _)
                     if in_call && !self.function.body.yields.contains(&Value::Tensor(*tensor)) =>
                 {
-                    let bytes = self.len(*tensor, &scalars).unwrap_or(0) * self.function[*tensor].ty.size();
+                    let bytes = bytes(*tensor, &scalars);
                     let count = || {
                         rehearsal.peak_bytes += bytes;
                         Ok(())
@@ -73,11 +86,17 @@ impl Plan {
                     rehearsal.copies += usize::from(in_call && dispatch.copy_reason.is_some());
                     if let Ok(Resolution::Launch(resolved)) = self.resolve(dispatch, &scalars, &[]) {
                         rehearsal.kernels.push((self.label(dispatch.origin), resolved.kernel));
+                        rehearsal.kernels_at_load += usize::from(!in_call);
                     }
                 }
+                Instruction::Extract { .. } => rehearsal.waits += usize::from(in_call),
+                Instruction::Print(_) | Instruction::Read { .. } => rehearsal.uses_console = true,
                 _ => {}
             }
         }
+        rehearsal.constant_bytes = self.function.constants.iter().map(|(_, blob)| blob.len()).sum();
+        rehearsal.result_bytes =
+            self.function.body.yielded_tensors().map(|tensor| bytes(tensor, &scalars)).sum();
         rehearsal
     }
 }

@@ -37,13 +37,14 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
     let function = runtime.load(&program, call.function())?;
     let loading = started.elapsed();
     let arguments = function.upload(&call.inputs(&program)?)?;
+    let choice = function.choice();
     if options.profile {
         return print_profile(&function.profile(arguments)?);
     }
     let time = |calls: u32| {
         let started = Instant::now();
         (0..calls).try_for_each(|_| function.run(arguments.clone()).map(drop))?;
-        if runtime.is_gpu() {
+        if choice.is_gpu() {
             function.wait()?;
         }
         Ok(started.elapsed() / calls)
@@ -55,7 +56,7 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
     }
 
     let (batch, started, mut times) =
-        (if runtime.is_gpu() { GPU_BATCH } else { 1 }, Instant::now(), Vec::new());
+        (if choice.is_gpu() { GPU_BATCH } else { 1 }, Instant::now(), Vec::new());
     while options
         .runs
         .map_or(times.len() < FEWEST_RUNS || started.elapsed() < MEASURED, |runs| times.len() < runs as usize)
@@ -67,13 +68,13 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
     let [compile_ms, median_ms, min_ms] =
         [loading + first.saturating_sub(median), median, times[0]].map(milliseconds);
     if options.json {
-        let device = runtime.to_string();
+        let device = choice.device();
         return say(
             serde_json::json!({ "device": device, "compile_ms": compile_ms, "runs": runs, "median_ms": median_ms, "min_ms": min_ms }),
         );
     }
     say(format_args!(
-        "{runtime}\ncompiled in {compile_ms:.1} ms\nmedian {median_ms:.4} ms, least {min_ms:.4} ms, over {runs} runs"
+        "{choice}\ncompiled in {compile_ms:.1} ms\nmedian {median_ms:.4} ms, least {min_ms:.4} ms, over {runs} runs"
     ))
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use tensel::{Device, Error, ErrorKind, HostValue, Program, Result, Runtime};
+use tensel::{Device, Error, ErrorKind, HostValue, Program, Reason, Result, Runtime};
 use tensel_core::{ensure, error, join};
 
 const EXAMPLES: &str = "\
@@ -92,8 +92,9 @@ enum Emit {
 }
 
 fn main() -> ExitCode {
-    quiet_mesa();
-    match Cli::parse().command.execute() {
+    let cli = Cli::parse();
+    set_environment();
+    match cli.command.execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report("error", &error);
@@ -102,11 +103,15 @@ fn main() -> ExitCode {
     }
 }
 
-/// With no desktop, Mesa's layer for picking a display's GPU prints errors that mean nothing.
-fn quiet_mesa() {
-    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // SAFETY: no other thread has been started, so none can be reading the environment.
-        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+fn set_environment() {
+    // SAFETY: no other thread has been started, so none can be reading the environment.
+    unsafe {
+        // It has been read as the default of `--device`, and must not overrule `--device auto`.
+        std::env::remove_var("TENSEL_DEVICE");
+        // With no desktop, Mesa's layer for picking a display's GPU prints errors that mean nothing.
+        if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+            std::env::set_var("NODEVICE_SELECT", "1");
+        }
     }
 }
 
@@ -176,11 +181,15 @@ fn run(call: &Call, outputs: &[PathBuf], verbose: bool) -> Result<()> {
     let program = open(&call.program)?;
     let (results, named) = (program.signature(call.function())?[1].len(), outputs.len());
     ensure!(named <= results, Input, "the function has {results} results, but {named} outputs were named");
-    let runtime = Runtime::new(&call.device)?;
-    if verbose {
-        report("device", &runtime);
+    let function = Runtime::new(&call.device)?.load(&program, call.function())?;
+    let results = function.call(&call.inputs(&program)?);
+    let choice = function.choice();
+    if matches!(choice.reason(), Reason::GpuFailed(_)) {
+        report("warning", &format_args!("ran on {choice}"));
+    } else if verbose {
+        report("device", &choice);
     }
-    let results = runtime.load(&program, call.function())?.call(&call.inputs(&program)?)?;
+    let results = results?;
     tensel::files::write_all(outputs.iter().map(PathBuf::as_path).zip(&results))?;
     results[named..].iter().try_for_each(say)
 }
