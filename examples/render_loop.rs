@@ -2,10 +2,9 @@
 //! as `render_loop.png`.
 
 use std::error::Error;
-use std::io::Write;
 
 use pollster::block_on;
-use tensel::{Binding, Program, Runtime, wgpu};
+use tensel::{Binding, Program, Runtime, Tensor, wgpu};
 
 const SIZE: wgpu::Extent3d = wgpu::Extent3d { width: 360, height: 240, depth_or_array_layers: 1 };
 const FRAMES: u32 = 10;
@@ -48,21 +47,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     filtered.map_async(wgpu::MapMode::Read, .., drop);
     device.poll(wgpu::PollType::wait_indefinitely())?;
-    Ok(std::fs::write("render_loop.png", png(&filtered.get_mapped_range(..)?)?)?)
-}
-
-/// A PNG file of RGBA pixels, with no filter on any row.
-fn png(pixels: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut rows = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
-    pixels.chunks(4 * SIZE.width as usize).try_for_each(|row| rows.write_all(&[&[0], row].concat()))?;
-    let header = [&SIZE.width.to_be_bytes()[..], &SIZE.height.to_be_bytes(), &[8, 6, 0, 0, 0]].concat();
-    let mut file = b"\x89PNG\r\n\x1a\n".to_vec();
-    for (name, data) in [(b"IHDR", header), (b"IDAT", rows.finish()?), (b"IEND", Vec::new())] {
-        let (chunk, mut crc) = ([&name[..], &data].concat(), flate2::Crc::new());
-        crc.update(&chunk);
-        file.extend([&(data.len() as u32).to_be_bytes()[..], &chunk, &crc.sum().to_be_bytes()].concat());
-    }
-    Ok(file)
+    let pixels = Tensor::new::<u8>(shape, &filtered.get_mapped_range(..)?)?;
+    Ok(tensel::files::write("render_loop.png", &pixels.into())?)
 }
 
 fn rings(device: &wgpu::Device, format: wgpu::TextureFormat) -> wgpu::RenderPipeline {

@@ -74,7 +74,9 @@ impl fmt::Display for Choice {
         f.write_str(self.device())?;
         match &self.reason {
             Reason::Named => Ok(()),
-            Reason::Small => f.write_str(", since the job is too small to gain from a GPU"),
+            Reason::Small => {
+                f.write_str(", since the job is too small to repay the setup and transfers of a GPU")
+            }
             Reason::NoGpu => f.write_str(", since there is no hardware GPU"),
             Reason::UsesConsole => f.write_str(", since the program prints or reads files"),
             Reason::Estimate { cpu, gpu } => {

@@ -7,7 +7,7 @@ use tensel_core::mlir::Type;
 use tensel_core::plan::Console;
 use tensel_core::{Result, error};
 
-use crate::files::{Triangles, read_for};
+use crate::files::read_for_program;
 
 pub(crate) struct ProcessConsole;
 
@@ -23,7 +23,6 @@ impl Console for ProcessConsole {
         let path = std::env::var_os(format!("TENSOR{file}"));
         let path =
             path.ok_or_else(|| error!(Input, "the environment variable TENSOR{file} must name a file"))?;
-        // MLIR's own reader takes a symmetric file's entries as they are listed.
-        read_for(path.as_ref(), ty, Triangles::AsListed)
+        read_for_program(path.as_ref(), ty)
     }
 }

@@ -2,10 +2,13 @@
 
 /// A doctest with a hidden start: `runtime`, a `program` whose function `double` doubles a vector of `i32`,
 /// and `inputs` for it. `async` runs the lines in a future, `wgpu` adds a `device` and a `queue`, and
-/// `prepared` also loads `double` there and adds two buffers.
+/// `prepared` also loads `double` there and adds two buffers. `files` adds the `path` of a new `.npy`.
 macro_rules! example {
     (async $lines:literal) => {
         crate::example!("# pollster::block_on(async {\n", $lines, "\n# tensel::Result::Ok(()) })?;")
+    };
+    (files $lines:literal) => {
+        crate::example!("# let folder = tempfile::tempdir()?;\n# let path = folder.path().join(\"numbers.npy\");\n", $lines)
     };
     (prepared $lines:literal) => {
         crate::example!(

@@ -62,7 +62,7 @@ pub use runtime::Runtime;
 pub use tensel_core::host::{Entries, HostValue, Number, SparseTensor, Tensor, View, ViewMut};
 pub use tensel_core::mlir::{Element, Encoding, Type};
 pub use tensel_core::plan::Options;
-pub use tensel_core::{Error, ErrorKind, Result};
+pub use tensel_core::{Error, ErrorKind, Result, Span};
 #[cfg(feature = "gpu")]
 use tensel_runtime_gpu::block_on;
 #[cfg(feature = "gpu")]
@@ -72,3 +72,8 @@ pub use value::DeviceValue;
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The manual's Rust examples, as doctests.
+#[cfg(all(doctest, feature = "cpu", feature = "gpu"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/embedding.md"))]
+struct Manual;

@@ -12,6 +12,8 @@ use crate::backend::{AnyBackend, AnyBuffer, AnyPrepared};
 use crate::console::ProcessConsole;
 
 /// What one kernel did in a call, over all its launches.
+///
+#[doc = crate::example!("assert_eq!(double.profile(double.upload(&inputs)?)?[0].bytes, 24);")]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelProfile {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::string::FromUtf8Error;
 use std::sync::Arc;
 
 use tensel_core::host::{HostValue, Split, View, passed_as};
@@ -12,6 +13,8 @@ use tensel_core::{Error, ErrorKind, Result, bail, ensure, error, join};
 /// An MLIR program. Cloning one is cheap.
 ///
 /// Where a method takes a function's name, `None` means `@main`, or else the only public function.
+///
+#[doc = crate::example!("assert!(program.to_string().contains(\"arith.addi\"));")]
 #[derive(Clone, Debug)]
 pub struct Program {
     module: Arc<Module>,
@@ -19,6 +22,8 @@ pub struct Program {
 }
 
 /// What one call of a function takes.
+///
+#[doc = crate::example!("let Stats { dispatches, copies, .. } = program.stats(None, &inputs)?;")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -32,11 +37,23 @@ pub struct Stats {
 
 impl Program {
     /// Parses MLIR text. `name` is what errors call it.
+    ///
+    #[doc = crate::example!("let program = Program::parse(\"empty.mlir\", \"func.func @main() { return }\")?;")]
     pub fn parse(name: &str, text: impl Into<String>) -> Result<Self> {
-        Ok(Self { module: Arc::new(Module::parse(name, text.into())?), options: Options::default() })
+        Self::from_shared(name, Arc::new(text.into()))
+    }
+
+    /// Parses text that something else holds, such as a mapped file. Large constants are read from it at each load.
+    ///
+    #[doc = crate::example!("let program = Program::from_shared(\"empty.mlir\", std::sync::Arc::new(\"func.func @main() { return }\"))?;")]
+    pub fn from_shared(name: &str, text: Arc<dyn AsRef<str> + Send + Sync>) -> Result<Self> {
+        check_is_text(name, (*text).as_ref().as_bytes())?;
+        Ok(Self { module: Arc::new(Module::parse_shared(name, text)?), options: Options::default() })
     }
 
     /// Reads and parses a file.
+    ///
+    #[doc = crate::example!("let program = Program::open(\"examples/thumbnail.mlir\")?;")]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display().to_string();
         Self::from_bytes(
@@ -45,36 +62,25 @@ impl Program {
         )
     }
 
-    /// Parses the contents of a file.
+    /// Parses the contents of a file: UTF-8, or UTF-16 with a byte-order mark.
+    ///
+    #[doc = crate::example!("let program = Program::from_bytes(\"half.mlir\", std::fs::read(\"examples/half.mlir\")?)?;")]
     pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        match bytes[..] {
-            [b'M', b'L', 0xEF, b'R', ..] => {
-                bail!(Unsupported, "{name} is MLIR bytecode; turn it into text with `mlir-opt`")
-            }
-            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
-                bail!(
-                    Unsupported,
-                    "{name} is a TFLite model; convert it with `tosa-converter-for-tflite --text`"
-                );
-            }
-            [0x08, 3..=31, ..] => bail!(
-                Unsupported,
-                "{name} looks like an ONNX model; convert it to linalg or TOSA with torch-mlir"
-            ),
-            _ => Self::parse(
-                name,
-                String::from_utf8(bytes)
-                    .map_err(|cause| error!(Invalid, "{name} is not UTF-8 text: {cause}"))?,
-            ),
-        }
+        check_is_text(name, &bytes)?;
+        let decoded = |error: FromUtf8Error| encoding_rs::UTF_8.decode(error.as_bytes()).0.into_owned();
+        Self::parse(name, String::from_utf8(bytes).unwrap_or_else(decoded))
     }
 
     /// How it is compiled.
+    ///
+    #[doc = crate::example!("assert!(program.options().optimize);")]
     pub fn options(&self) -> Options {
         self.options
     }
 
     /// The same program, to be compiled with other options.
+    ///
+    #[doc = crate::example!("let unfused = program.with_options(Options { optimize: false, ..Options::default() });")]
     #[must_use]
     pub fn with_options(self, options: Options) -> Self {
         Self { options, ..self }
@@ -82,6 +88,8 @@ impl Program {
 
     /// Verifies every function. Gives what is wrong, and what MLIR accepts but cannot be run: errors of
     /// the kinds [`ErrorKind::Unsupported`] and [`ErrorKind::Undefined`].
+    ///
+    #[doc = crate::example!("assert!(program.check().is_empty());")]
     pub fn check(&self) -> Vec<Error> {
         let (text, mut problems) = (&self.module.text, Vec::new());
         for symbol in &self.module.symbols {
@@ -100,12 +108,16 @@ impl Program {
     }
 
     /// The types of a function's arguments, and of its results.
+    ///
+    #[doc = crate::example!("assert_eq!(program.signature(None)?[0][0].to_string(), \"tensor<?xi32>\");")]
     pub fn signature(&self, function: Option<&str>) -> Result<&[Vec<Type>; 2]> {
         let function = self.module.entry(function)?;
         function.signature().map_err(|error| self.module.text.explain(error.at(function.span)))
     }
 
     /// The optimized IR of a function, as text. `inputs` may be empty unless an argument is a shape.
+    ///
+    #[doc = crate::example!("println!(\"{}\", program.ir(None, &[])?);")]
     pub fn ir(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<String> {
         let arguments = self.argument_types(function, &shapes(inputs))?;
         Ok(plan::compile_ir(&self.module, self.module.entry(function)?, &arguments, self.options)?
@@ -113,11 +125,15 @@ impl Program {
     }
 
     /// The bufferized plan of a function, as text, with the reason for each copy.
+    ///
+    #[doc = crate::example!("println!(\"{}\", program.plan(None, &[])?);")]
     pub fn plan(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<String> {
         Ok(self.compile(function, &self.argument_types(function, &shapes(inputs))?)?.to_string())
     }
 
     /// What a call with `inputs`, which it may overwrite, takes. Without them, a `?` extent counts as 0.
+    ///
+    #[doc = crate::example!("assert_eq!(program.stats(None, &inputs)?.dispatches, 1);")]
     pub fn stats(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<Stats> {
         let Rehearsal { dispatches, copies, peak_bytes, .. } = self.rehearse(function, inputs)?;
         Ok(Stats { dispatches, copies, peak_bytes })
@@ -170,6 +186,24 @@ impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.module.fmt(f)
     }
+}
+
+/// Refuses the binary files that people have in place of MLIR text, with the way to convert each.
+fn check_is_text(name: &str, bytes: &[u8]) -> Result<()> {
+    let advice = match bytes {
+        [b'M', b'L', 0xEF, b'R', ..] => "is MLIR bytecode; turn it into text with `mlir-opt`",
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
+            "is a TFLite model; convert it with `tosa-converter-for-tflite --text`"
+        }
+        [0x08, 3..=31, ..] => {
+            "looks like an ONNX model; import it with `torch-mlir-import-onnx`, then lower it to linalg with `torch-mlir-opt`"
+        }
+        [b'P', b'K', 3, 4, ..] => {
+            "is a zip archive, such as a saved PyTorch model; export the network with torch-mlir"
+        }
+        _ => return Ok(()),
+    };
+    bail!(Unsupported, "{name} {advice}")
 }
 
 fn shapes(inputs: &[HostValue]) -> Vec<Vec<usize>> {

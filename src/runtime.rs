@@ -41,7 +41,9 @@ impl Runtime {
         let home = OpenDevice::new(device.open().await?);
         Ok(Self {
             #[cfg(feature = "gpu")]
-            spare: (device == Device::Auto && !home.is_gpu).then(Arc::default),
+            spare: (device == Device::Auto && !home.is_gpu).then(|| {
+                Arc::new(SpareGpu::beside(std::thread::available_parallelism().map_or(1, usize::from)))
+            }),
             home,
         })
     }

@@ -59,3 +59,39 @@ fn what_is_past_a_limit_is_refused() {
         assert_eq!(problem(&text).kind(), ErrorKind::Limit, "{}", &text[..60.min(text.len())]);
     }
 }
+
+#[test]
+fn unknown_ops_in_their_own_syntax_are_all_listed() {
+    insta::assert_snapshot!(problem(
+        "func.func @main(%a: tensor<f32>) {
+  %b = stablehlo.abs %a : tensor<f32>
+  %c, %d = \"chlo.top_k\"(%b) {k = 1,
+      mhlo.sharding = \"x\"} : (tensor<f32>) -> (tensor<f32>, tensor<i32>)
+  %e = arith.addf %c, %c : tensor<f32>
+  %f = stablehlo.abs %e : tensor<f32>
+  %g = stablehlo.abs %f : tensor<f32>
+  stablehlo.return
+}"
+    ));
+}
+
+#[test]
+fn other_kinds_of_file_are_named_with_the_way_to_convert_them() {
+    let elided = "func.func @main() -> tensor<9xf32> {
+      %w = arith.constant dense_resource<__elided__> : tensor<9xf32>
+      return %w : tensor<9xf32> }";
+    assert!(problem(elided).message().contains("export it again"));
+    assert!(
+        problem("func.func @main(%a: !torch.int) { %b = torch.aten.neg %a }")
+            .message()
+            .contains("linalg-on-tensors")
+    );
+    for (bytes, advice) in [
+        (&b"ML\xefR\x0d"[..], "is MLIR bytecode; turn it into text with `mlir-opt`"),
+        (b"\x1c\0\0\0TFL3", "tosa-converter-for-tflite"),
+        (b"\x08\x08\x12\x07pytorch", "ONNX"),
+        (b"PK\x03\x04", "PyTorch"),
+    ] {
+        assert!(Program::from_bytes("model", bytes.into()).unwrap_err().message().contains(advice));
+    }
+}

@@ -208,7 +208,7 @@ fn the_application_keeps_its_error_handler_and_a_lost_device_gives_no_results() 
     let (step, inputs) =
         (app.load(STEP), [Tensor::new([1], &[1]).unwrap().into(), Tensor::new([], &[10]).unwrap().into()]);
     assert_eq!(step.call(&inputs).unwrap()[0], Tensor::new([1], &[31]).unwrap().into());
-    app.buffer(&[0], BufferUsages::empty());
+    app.texture([0, 0], TextureFormat::R32Float, TextureUsages::COPY_SRC);
     assert!(errors.try_iter().count() > 0);
     app.device.destroy();
     assert_eq!(step.call(&inputs).unwrap_err().kind(), ErrorKind::Device);

@@ -78,7 +78,8 @@ async fn collect(case: &str, kernels: &mut HashSet<Kernel>) -> Result<()> {
         if *ty == Type::Shape {
             *ty = Type::TosaShape(input.len());
         }
-        HostValue::from(input).upload(ty, &mut Reference::default(), &mut arguments)?;
+        tensel_core::host::Split::new((&input).into(), ty)?
+            .upload(&mut Reference::default(), &mut arguments)?;
     }
     let plan = Arc::new(Plan::compile(&module, function, &types, options)?);
     let loaded = Loaded::new(plan, Collector(Reference::default(), kernels), &mut Silence).await?;

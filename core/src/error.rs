@@ -8,6 +8,13 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A range of bytes in a program's text.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let error = Module::parse("bad.mlir", "func.func @f() { return %x : f32 }".into()).unwrap_err();
+/// assert_eq!(error.span(), Some(Span { start: 24, end: 26 }));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Span {
     /// The first byte.
@@ -17,6 +24,12 @@ pub struct Span {
 }
 
 /// Whose fault an [`Error`] is.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// assert_eq!(Tensor::new([2], &[1]).unwrap_err().kind(), ErrorKind::Input);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -41,6 +54,13 @@ pub enum ErrorKind {
 }
 
 /// Why a program was refused or did not finish.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let error = Error::new(ErrorKind::Input, "it is empty").within("argument 0");
+/// assert_eq!((error.kind(), error.message(), error.span()), (ErrorKind::Input, "argument 0: it is empty", None));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{}", .0.rendered.as_ref().unwrap_or(&.0.message))]
 pub struct Error(Box<Details>);
@@ -50,13 +70,14 @@ struct Details {
     kind: ErrorKind,
     message: String,
     span: Option<Span>,
+    note: Option<String>,
     rendered: Option<String>,
 }
 
 impl Error {
     /// An error with no place in the program yet.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), span: None, rendered: None }))
+        Self(Box::new(Details { kind, message: message.into(), span: None, note: None, rendered: None }))
     }
 
     /// Whose fault it is.
@@ -76,6 +97,7 @@ impl Error {
 
     /// Points at `span`, unless a more precise place is already known.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, span: Span) -> Self {
         self.0.span.get_or_insert(span);
         self
@@ -90,6 +112,13 @@ impl Error {
         self
     }
 
+    /// Adds text to show after the quoted line.
+    #[must_use]
+    pub(crate) fn with_note(mut self, note: Option<String>) -> Self {
+        self.0.note = note;
+        self
+    }
+
     /// Says what was being done, ahead of the cause.
     #[must_use]
     pub fn within(mut self, context: impl fmt::Display) -> Self {
@@ -99,11 +128,16 @@ impl Error {
 
     /// Makes the error display its file, line and column, and the source line with a caret.
     #[must_use]
+    #[doc(hidden)]
     pub fn quoting(mut self, path: &str, text: &str) -> Self {
         if let Some(span) = self.0.span {
             let place = AnnotationKind::Primary.span(span.start as usize..span.end as usize);
             let snippet = Snippet::source(text).path(path).annotation(place);
-            let report = [Level::ERROR.no_name().primary_title(&self.0.message).element(snippet)];
+            let report = [Level::ERROR
+                .no_name()
+                .primary_title(&self.0.message)
+                .element(snippet)
+                .elements(self.0.note.iter().map(|note| Level::NOTE.message(note)))];
             self.0.rendered = Some(Renderer::plain().render(&report));
         }
         self

@@ -29,7 +29,7 @@ pub(crate) struct Placer {
     /// For the sizes of recent calls: their work, or why the GPU could not do it.
     known: Mutex<HashMap<Sizes, Result<Work>>>,
     calls: AtomicU64,
-    cpu_threads: usize,
+
     latest: Mutex<Option<Choice>>,
 }
 
@@ -84,7 +84,7 @@ impl Placer {
             on_gpu: OnceLock::new(),
             known: Mutex::default(),
             calls: 0.into(),
-            cpu_threads: std::thread::available_parallelism().map_or(1, usize::from),
+
             latest: Mutex::default(),
         }
     }
@@ -219,7 +219,7 @@ impl Placer {
             },
             sharing_setup: (call.kind != Kind::Upload && on_gpu == 0 && self.on_gpu.get().is_none())
                 .then_some(calls),
-            cpu_threads: self.cpu_threads,
+            cpu_threads: self.spare.cpu_threads,
         };
         match job.reason_not_to_look().filter(|_| self.spare.adapters.get().is_none()) {
             Some(reason) => (false, reason),

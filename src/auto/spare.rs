@@ -9,8 +9,8 @@ use super::estimate::hardware;
 use crate::backend::AnyBackend;
 use crate::open::OpenDevice;
 
-#[derive(Default)]
 pub(crate) struct SpareGpu {
+    pub(super) cpu_threads: usize,
     pub(super) adapters: OnceLock<Vec<AdapterDescription>>,
     pub(super) device: OnceLock<Arc<OpenDevice>>,
     /// Why it could not be opened, or stopped working. It is not tried again.
@@ -18,6 +18,10 @@ pub(crate) struct SpareGpu {
 }
 
 impl SpareGpu {
+    /// The rival of a CPU with so many threads.
+    pub fn beside(cpu_threads: usize) -> Self {
+        Self { cpu_threads, adapters: OnceLock::new(), device: OnceLock::new(), failure: OnceLock::new() }
+    }
     pub async fn adapters(&self) -> &[AdapterDescription] {
         let found =
             if self.adapters.get().is_none() { tensel_runtime_gpu::adapters().await } else { Vec::new() };

@@ -16,18 +16,11 @@ const PROGRAM: &str = "
       %found = tosa.gather %table, %at : (tensor<1x?x1xi32>, tensor<1x2xi32>) -> tensor<1x2x1xi32>
       %r = scf.if %never -> tensor<1x2x1xi32> {
         %huge = tensor.empty(%n, %n) : tensor<?x?xi32>
-        %sum = linalg.generic {iterator_types = [\"parallel\", \"parallel\", \"parallel\", \"reduction\", \"reduction\", \"reduction\"],
-            indexing_maps = [affine_map<(a, b, c, i, j, k) -> (i, j)>, affine_map<(a, b, c, i, j, k) -> (j, k)>,
-                             affine_map<(a, b, c, i, j, k) -> (a, b, c)>]}
-            ins(%huge, %huge : tensor<?x?xi32>, tensor<?x?xi32>) outs(%found : tensor<1x2x1xi32>) {
-          ^bb0(%x: i32, %y: i32, %old: i32):
-            %i = linalg.index 3 : index
-            %j = arith.index_cast %i : index to i32
-            %product = arith.muli %x, %j : i32
-            %new = arith.addi %old, %product : i32
-            linalg.yield %new : i32
-        } -> tensor<1x2x1xi32>
-        scf.yield %sum : tensor<1x2x1xi32>
+        %square = linalg.matmul ins(%huge, %huge : tensor<?x?xi32>, tensor<?x?xi32>)
+            outs(%huge : tensor<?x?xi32>) -> tensor<?x?xi32>
+        %corner = tensor.extract %square[%c0, %c0] : tensor<?x?xi32>
+        %changed = tensor.insert %corner into %found[%c0, %c0, %c0] : tensor<1x2x1xi32>
+        scf.yield %changed : tensor<1x2x1xi32>
       } else {
         scf.yield %found : tensor<1x2x1xi32>
       }
@@ -49,7 +42,7 @@ fn load(target: Option<fn(Target) -> Target>) -> Option<(Function, Gpu)> {
         assert!(std::env::var("TENSEL_REQUIRE_GPU").as_deref() != Ok("1"), "there is no GPU adapter");
         return None;
     };
-    let (gpu, spare) = (block_on(Gpu::open(&adapter, Profile::Baseline)).unwrap(), SpareGpu::default());
+    let (gpu, spare) = (block_on(Gpu::open(&adapter, Profile::Baseline)).unwrap(), SpareGpu::beside(1));
     let described = AdapterDescription { name: "imaginary".into(), class: AdapterClass::Discrete, ..adapter };
     spare.adapters.set(vec![described]).unwrap();
     if let Some(target) = target {

@@ -42,7 +42,8 @@ pub enum Binding<'a> {
 }
 
 /// One call of a function, bound to its buffers and textures and ready to be encoded again and again.
-/// [`Function::prepare`] has an example.
+///
+#[doc = crate::example!(prepared "let call: Prepared = double.prepare(&[Binding::Buffer(input.slice(..), &[4])], &[Binding::Buffer(output.slice(..), &[4])])?;")]
 pub struct Prepared {
     copies_in: Vec<Transfer>,
     /// The checks of sparse arguments, and then the call.

@@ -6,8 +6,8 @@ use tensel_core::backend::MAX_ELEMENTS;
 use tensel_core::host::Entries;
 use tensel_core::{Result, ensure, join};
 
-use super::io_error;
 use super::text::{Field, Lines, words, write_entries};
+use super::{check_rank, io_error};
 
 pub(super) fn read(file: &[u8]) -> Result<Entries> {
     let mut lines = Lines::new(file);
@@ -22,6 +22,7 @@ pub(super) fn read(file: &[u8]) -> Result<Entries> {
             Input,
             "it must start with an entry, or with its rank and number of entries"
         );
+        check_rank(widths[0] - 1)?;
         let table = lines.table(&vec![MAX_ELEMENTS; widths[0] - 1], Field::Real)?;
         let shape = table
             .coordinates
@@ -31,7 +32,7 @@ pub(super) fn read(file: &[u8]) -> Result<Entries> {
         return table.into_entries(shape);
     }
     let header = lines.sizes(2)?;
-    let shape = lines.sizes(header[0])?;
+    let shape = check_rank(header[0]).and_then(|()| lines.sizes(header[0]))?;
     let table = lines.table(&shape, Field::Real)?;
     ensure!(
         table.len() == header[1],

@@ -19,6 +19,7 @@ pub fn literal(text: &str, seed: u64) -> Result<Tensor> {
         shape.push(extent);
         name = rest;
     }
+    super::check_rank(shape.len())?;
     let element = Element::named(name)
         .ok_or_else(|| error!(Input, "`{shaped}` is neither a file nor a type such as 2x3xf32"))?;
     let ty = element.storage()?;

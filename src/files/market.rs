@@ -6,7 +6,7 @@ use tensel_core::host::{Entries, HostValue};
 use tensel_core::mlir::Element;
 use tensel_core::{Result, bail, ensure};
 
-use super::text::{Field, Lines, Table, without_byte_order_mark, words, write_entries};
+use super::text::{Field, Lines, Table, words, write_entries};
 use super::{Triangles, io_error};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,11 +25,7 @@ struct Banner {
 }
 
 fn banner(file: &[u8]) -> Result<Banner> {
-    let line = without_byte_order_mark(file)
-        .trim_ascii_start()
-        .split(|byte| matches!(byte, b'\n' | b'\r'))
-        .next()
-        .unwrap_or_default();
+    let line = file.trim_ascii_start().split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
     let words: Vec<String> = words(line)
         .take(5)
         .map(|word| word[..word.len().min(40)].escape_ascii().to_string().to_lowercase())

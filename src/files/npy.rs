@@ -8,7 +8,7 @@ use tensel_core::mlir::{Element, Signedness};
 use tensel_core::scalar::ScalarType::{BF16, F16, F32, F64};
 use tensel_core::{Result, bail, ensure, error, join};
 
-use super::io_error;
+use super::{check_rank, io_error};
 
 /// Reads an array from at most `limit` bytes.
 pub(super) fn read(mut reader: impl Read, limit: u64) -> Result<Tensor> {
@@ -26,13 +26,16 @@ pub(super) fn read(mut reader: impl Read, limit: u64) -> Result<Tensor> {
         (TypeChar::Complex, 16) => Element::Complex(F64),
         _ => bail!(Input, "its elements are `{dtype}`, which is not a type of number that tensel has"),
     };
+    check_rank(header.shape().len())?;
     let needed =
         header.shape().iter().fold(dtype.size_field(), |bytes, &extent| bytes.saturating_mul(extent));
     let too_short =
         || error!(Input, "it ends before the {needed} bytes that its shape {:?} needs", header.shape());
     (needed <= limit).then_some(()).ok_or_else(too_short)?;
     let mut tensor = Tensor::zeros(element, header.shape().iter().map(|&extent| extent as usize).collect())?;
-    reader.read_exact(tensor.bytes_mut()).map_err(|_| too_short())?;
+    reader.read_exact(tensor.bytes_mut()).map_err(|cause| {
+        if cause.kind() == std::io::ErrorKind::UnexpectedEof { too_short() } else { io_error(cause) }
+    })?;
     ensure!(
         element != Element::BOOL || tensor.bytes().iter().all(|&byte| byte <= 1),
         Input,
@@ -46,15 +49,21 @@ pub(super) fn read(mut reader: impl Read, limit: u64) -> Result<Tensor> {
 
 /// The tensor whose elements `stored` has with the first axis running fastest.
 pub(super) fn from_column_major(stored: &Tensor) -> Tensor {
-    let (mut tensor, size) = (stored.clone(), stored.element_size());
-    for (place, element) in tensor.bytes_mut().chunks_exact_mut(size).enumerate() {
-        let (_, from) = stored
-            .shape()
-            .iter()
-            .rev()
-            .fold((place, 0), |(rest, from), extent| (rest / extent, from * extent + rest % extent));
-        element.copy_from_slice(&stored.bytes()[from * size..][..size]);
+    fn reorder<const SIZE: usize>(to: &mut [[u8; SIZE]], from: &[[u8; SIZE]], shape: &[usize], step: usize) {
+        let Some((&extent, inner)) = shape.split_first().filter(|_| !to.is_empty()) else { return };
+        if inner.is_empty() {
+            return to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from);
+        }
+        for (index, part) in to.chunks_exact_mut(to.len() / extent).enumerate() {
+            reorder(part, &from[index * step..], inner, step * extent);
+        }
     }
+    fn with_size<const SIZE: usize>(to: &mut Tensor, from: &Tensor) {
+        reorder::<SIZE>(to.bytes_mut().as_chunks_mut().0, from.bytes().as_chunks().0, from.shape(), 1);
+    }
+    let mut tensor = stored.clone();
+    [with_size::<1>, with_size::<2>, with_size::<4>, with_size::<8>, with_size::<16>]
+        [stored.element_size().ilog2() as usize](&mut tensor, stored);
     tensor
 }
 

@@ -1,116 +1,57 @@
-//! The `.npz` archives of `scipy.sparse.save_npz`.
+//! `.npz`: a zip archive of `.npy` files.
 
-use std::fs::File;
 use std::io::{Read, Seek, Write};
 
-use tensel_core::host::{Entries, Tensor};
-use tensel_core::mlir::{Element, Signedness};
-use tensel_core::{Error, Result, bail, ensure, error};
+use tensel_core::host::{HostValue, Tensor};
+use tensel_core::{Error, Result, ensure, error};
+use zip::read::ZipFile;
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
-use zip::{ZipArchive, ZipWriter};
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{io_error, npy};
+use super::{io_error, npy, scipy};
 
-fn zip_error(cause: ZipError) -> Error {
-    error!(Input, "not a .npz archive: {cause}")
-}
-
-struct Archive(ZipArchive<File>);
-
-impl Archive {
-    fn member(&mut self, name: &str) -> Result<zip::read::ZipFile<'_, File>> {
-        self.0
-            .by_name(&format!("{name}.npy"))
-            .map_err(|_| error!(Input, "it has no array `{name}`, so it is not a scipy sparse matrix"))
-    }
-
-    fn array(&mut self, name: &str) -> Result<Tensor> {
-        let member = self.member(name)?;
-        let size = member.size();
-        npy::read(member, size).map_err(|error| error.within(name))
-    }
-
-    fn indices(&mut self, name: &str) -> Result<Vec<u32>> {
-        let array = self.array(name)?;
-        let array = if array.element() == Element::int(32) {
-            array
-        } else {
-            array.converted(Element::Integer(32, Signedness::Unsigned))?
-        };
-        Ok(array.as_slice().map_err(|error| error.within(name))?.to_vec())
-    }
-
-    fn format(&mut self) -> Result<String> {
-        let (mut member, mut bytes) = (self.member("format")?, Vec::new());
-        npyz::NpyHeader::from_reader(&mut member)
-            .and_then(|_| member.take(64).read_to_end(&mut bytes))
-            .map_err(io_error)?;
-        Ok(bytes.into_iter().filter(u8::is_ascii_alphabetic).map(char::from).collect())
+pub(super) fn zip_error(cause: ZipError) -> Error {
+    match cause {
+        ZipError::Io(cause) => io_error(cause),
+        _ => error!(Input, "not a .npz archive: {cause}"),
     }
 }
 
-pub(super) fn read(file: File) -> Result<Entries> {
-    let mut archive = Archive(ZipArchive::new(file).map_err(zip_error)?);
-    let format = archive.format()?;
-    let shape: Vec<usize> = archive.indices("shape")?.into_iter().map(|extent| extent as usize).collect();
-    let values = archive.array("data")?;
-    let coordinates = match format.as_str() {
-        "csr" | "csc" => {
-            let positions = archive.indices("indptr")?;
-            let is_valid = positions.first() == Some(&0)
-                && positions.is_sorted()
-                && positions.last() == Some(&(values.len() as u32));
-            ensure!(is_valid, Input, "`indptr` must rise from 0 to the number of values, {}", values.len());
-            let majors = positions
-                .windows(2)
-                .zip(0..)
-                .flat_map(|(range, major)| (range[0]..range[1]).map(move |_| major));
-            let mut coordinates = vec![majors.collect(), archive.indices("indices")?];
-            coordinates.rotate_left(usize::from(format == "csc"));
-            coordinates.split_off(2_usize.saturating_sub(shape.len()))
-        }
-        "coo" if archive.member("coords").is_ok() => {
-            archive.indices("coords")?.chunks(values.len().max(1)).map(Vec::from).collect()
-        }
-        "coo" => vec![archive.indices("row")?, archive.indices("col")?],
-        _ => bail!(
-            Unsupported,
-            "scipy's `{format}` format is not supported; save the matrix as csr, csc or coo"
-        ),
+/// Its arrays in the order in which they were saved, or the one sparse matrix that they make.
+pub(super) fn read(file: impl Read + Seek) -> Result<Vec<HostValue>> {
+    let mut archive = ZipArchive::new(file).map_err(zip_error)?;
+    if ["format.npy", "shape.npy", "data.npy"].iter().all(|name| archive.index_for_name(name).is_some()) {
+        return Ok(vec![scipy::read(archive)?.into()]);
+    }
+    ensure!(!archive.is_empty(), Input, "it has no arrays");
+    (0..archive.len())
+        .map(|index| array(archive.by_index(index).map_err(zip_error)?).map(HostValue::Dense))
+        .collect()
+}
+
+pub(super) fn array(mut member: ZipFile<impl Read>) -> Result<Tensor> {
+    let (name, size) = (member.name().escape_debug().to_string(), member.size());
+    let mut read = || {
+        let tensor = npy::read(&mut member, size)?;
+        // The checksum is compared only at the end.
+        std::io::copy(&mut member, &mut std::io::sink()).map_err(io_error).map(|_| tensor)
     };
-    Ok(Entries {
-        coordinates: if values.is_empty() { vec![Vec::new(); shape.len()] } else { coordinates },
-        shape,
-        values,
-    })
+    read().map_err(|error| error.within(name))
 }
 
-pub(super) fn write(out: &mut (impl Write + Seek), entries: &Entries) -> Result<()> {
+/// Starts the member that numpy will know as `name`.
+pub(super) fn start(archive: &mut ZipWriter<impl Write + Seek>, name: &str) -> Result<()> {
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    archive.start_file(format!("{name}.npy"), options).map_err(zip_error)
+}
+
+/// Names the arrays as `numpy.savez` does.
+pub(super) fn write(out: &mut (impl Write + Seek), values: &[HostValue]) -> Result<()> {
     let mut archive = ZipWriter::new(out);
-    let options =
-        SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored).large_file(true);
-    let shape: Vec<i64> = entries.shape.iter().map(|&extent| extent as i64).collect();
-    let (count, all) = (entries.values.len(), entries.coordinates.concat());
-    let mut arrays = vec![
-        ("format", "|S3", vec![], &b"coo"[..]),
-        ("shape", "<i8", vec![shape.len()], bytemuck::cast_slice(&shape)),
-    ];
-    match &entries.coordinates[..] {
-        [rows, columns] => arrays.extend(
-            [("row", rows), ("col", columns)]
-                .map(|(name, list)| (name, "<i4", vec![count], bytemuck::cast_slice(list))),
-        ),
-        _ => arrays.extend([
-            ("coords", "<i4", vec![shape.len(), count], bytemuck::cast_slice(&all)),
-            ("_is_array", "|b1", vec![], &[1]),
-        ]),
+    for (place, value) in values.iter().enumerate() {
+        start(&mut archive, &format!("arr_{place}"))?;
+        npy::write(&mut archive, &*value.to_dense()?)?;
     }
-    for (name, descr, shape, bytes) in arrays {
-        archive.start_file(format!("{name}.npy"), options).map_err(zip_error)?;
-        npy::write_raw(&mut archive, descr, &shape, bytes)?;
-    }
-    archive.start_file("data.npy", options).map_err(zip_error)?;
-    npy::write(&mut archive, &entries.values)?;
     archive.finish().map(drop).map_err(zip_error)
 }

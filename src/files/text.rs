@@ -39,10 +39,6 @@ pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
-pub(super) fn without_byte_order_mark(file: &[u8]) -> &[u8] {
-    file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file)
-}
-
 fn quoted(word: &[u8]) -> String {
     format!("`{}`", word[..word.len().min(40)].escape_ascii())
 }
@@ -138,13 +134,14 @@ impl Table {
 
 impl<'a> Lines<'a> {
     pub fn new(file: &'a [u8]) -> Self {
-        Self { file, rest: without_byte_order_mark(file) }
+        Self { file, rest: file }
     }
 
     /// Says which line of the file `error` is about: the one just taken.
     fn blame(&self, error: tensel_core::Error) -> tensel_core::Error {
-        let taken = self.rest.as_ptr().addr() - self.file.as_ptr().addr();
-        error.within(format_args!("line {}", memchr::memchr_iter(b'\n', &self.file[..taken]).count() + 1))
+        let taken = &self.file[..self.rest.as_ptr().addr() - self.file.as_ptr().addr()];
+        let [feeds, returns] = [b'\n', b'\r'].map(|ending| memchr::memchr_iter(ending, taken).count());
+        error.within(format_args!("line {}", feeds.max(returns) + 1))
     }
 
     /// The next line, which has `count` sizes.

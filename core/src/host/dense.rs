@@ -10,6 +10,19 @@ use crate::scalar::{Cast, Scalar, ScalarType};
 use crate::{Result, ensure, error};
 
 /// Elements in row-major order, with their type and shape.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let tensor = Tensor::new([2, 2], &[1.0_f64, 2.0, 3.0, 4.0])?;
+/// assert_eq!((tensor.shape(), tensor.len(), tensor.is_empty()), (&[2, 2][..], 4, false));
+/// assert_eq!((tensor.element(), tensor.element_size(), tensor.format(3)), (f64::ELEMENT, 8, "4.0".into()));
+/// assert_eq!(tensor.converted(i8::ELEMENT)?.as_slice::<i8>()?, [1, 2, 3, 4]);
+///
+/// let mut flags = Tensor::zeros(Element::BOOL, vec![3])?;
+/// flags.bytes_mut()[1] = 1;
+/// assert_eq!(Tensor::from_bytes(Element::BOOL, vec![3], flags.bytes())?.to_string(), "3xi1 = [0, 1, 0]");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct Tensor {
     element: Element,
@@ -20,6 +33,12 @@ pub struct Tensor {
 }
 
 /// A Rust type that a [`Tensor`]'s elements can have.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// assert_eq!(u16::ELEMENT.to_string(), "ui16");
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Number: bytemuck::Pod {
     /// Its MLIR type.
     const ELEMENT: Element;
@@ -49,6 +68,12 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
     Ok(len)
 }
 
+/// `len` zeros, for a length that comes from a program or a file.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| error!(Limit, "out of memory: cannot allocate {} bytes", len * size_of::<T>()))
+}
+
 impl Tensor {
     /// A tensor with a copy of `elements`.
     pub fn new<T: Number>(shape: impl Into<Vec<usize>>, elements: &[T]) -> Result<Self> {
@@ -73,12 +98,11 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(element: Element, shape: Vec<usize>) -> Result<Self> {
         let (ty, bytes) = (element.storage()?, element_count(&shape)? * element.size()?);
-        let words = bytemuck::try_zeroed_vec(bytes.div_ceil(8))
-            .map_err(|()| error!(Limit, "there is no memory for a tensor of {bytes} bytes"))?;
-        Ok(Self { element, ty, shape, words })
+        Ok(Self { element, ty, shape, words: zeroed(bytes.div_ceil(8))? })
     }
 
     /// A tensor of `scalars`, two for each complex element.
+    #[doc(hidden)]
     pub fn from_scalars(
         element: Element,
         shape: Vec<usize>,
@@ -140,6 +164,7 @@ impl Tensor {
     }
 
     /// The one or two scalars of element `place`.
+    #[doc(hidden)]
     pub fn parts(&self, place: usize) -> impl Iterator<Item = Scalar> {
         let parts = self.element.parts();
         (place * parts..(place + 1) * parts)
@@ -147,6 +172,7 @@ impl Tensor {
     }
 
     /// All its scalars, two for each complex element.
+    #[doc(hidden)]
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         self.bytes().chunks_exact(self.ty.size()).map(|bytes| Scalar::read(self.ty, bytes, 0))
     }
@@ -162,6 +188,12 @@ impl Tensor {
             |element| matches!(element, Element::Integer(_, Signedness::Signless) | Element::Index);
         if is_same && (element == self.element || is_signless(element)) {
             return Ok(Self { element, ..self });
+        }
+        if (self.element, element) == (f64::ELEMENT, f32::ELEMENT) {
+            let mut narrow = Self::zeros(element, self.shape.clone())?;
+            let floats = bytemuck::cast_slice_mut::<u8, f32>(narrow.bytes_mut());
+            floats.iter_mut().zip(self.as_slice::<f64>()?).for_each(|(narrow, &wide)| *narrow = wide as f32);
+            return Ok(narrow);
         }
         ensure!(element.parts() >= self.element.parts(), Input, "complex numbers do not fit {element}");
         let sign = if self.element.is_unsigned() { Cast::Unsigned } else { Cast::Signed };

@@ -9,6 +9,7 @@ mod view;
 use std::borrow::Cow;
 use std::fmt;
 
+pub(crate) use dense::zeroed;
 pub use dense::{Number, Tensor, element_count};
 pub use levels::{ArrayRule, array_rules};
 pub use passing::{
@@ -21,6 +22,15 @@ use crate::mlir::{Element, Shaped};
 use crate::{Result, join};
 
 /// An argument or a result on the host. A number is a tensor of rank 0, and a shape one of rank 1.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let value = HostValue::from(Tensor::new([3], &[0_i64, 5, 0])?).converted(i32::ELEMENT)?;
+/// assert_eq!((value.shape(), value.element()), (&[3][..], i32::ELEMENT));
+/// assert_eq!(value.to_dense()?.as_slice::<i32>()?, [0, 5, 0]);
+/// assert_eq!(value.to_entries()?.coordinates, [[1]]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub enum HostValue {
     /// Every element.
@@ -96,6 +106,7 @@ impl HostValue {
     }
 
     /// A matrix of one row or column as a vector, if that is `expected`.
+    #[doc(hidden)]
     pub fn with_extents_of(self, expected: &Shaped) -> Result<Self> {
         let (Some([_]), &[rows, columns]) = (expected.shape.as_deref(), self.shape()) else {
             return Ok(self);

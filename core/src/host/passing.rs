@@ -169,7 +169,7 @@ pub async fn download<B: Backend>(ty: &Type, backend: &mut B, parts: &Parts<B::B
         parts.scalars[parts.scalars.len() - arrays.len() - 1..].iter().map(|len| len.bits() as usize);
     let mut contents = Vec::new();
     for (array, len) in arrays.iter().zip(lens.by_ref()) {
-        let mut numbers = vec![0_u32; len];
+        let mut numbers = super::zeroed::<u32>(len)?;
         backend.read(array.memory(), 0, bytemuck::cast_slice_mut(&mut numbers)).await?;
         contents.push(numbers);
     }

@@ -4,14 +4,22 @@
 //! its entries are in order and next to each other, so `loose_compressed` is stored as `compressed` and
 //! `batch` as `dense`.
 
-use super::Tensor;
 use super::levels::{check_arrays, check_places};
+use super::{Tensor, zeroed};
 use crate::backend::MAX_ELEMENTS;
 use crate::mlir::{Encoding, Level, LevelCoordinate, LevelFormat};
 use crate::scalar::{BinaryOp, Scalar};
 use crate::{Result, ensure};
 
 /// Entries in any order. Those with the same coordinates add up.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let entries = Entries { shape: vec![3], coordinates: vec![vec![2, 2]], values: Tensor::new([2], &[4, 5])? };
+/// assert_eq!(entries.to_dense()?.as_slice::<i32>()?, [0, 0, 9]);
+/// assert_eq!(Entries::of_dense(&entries.to_dense()?)?.coordinates, [[2]]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entries {
     /// The tensor's extents.
@@ -23,6 +31,16 @@ pub struct Entries {
 }
 
 /// A sparse tensor in an encoding, checked to be well formed.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let (csr, values) = (Encoding::csr(), Tensor::new([3], &[5, 6, 7])?);
+/// let matrix = SparseTensor::from_arrays(vec![2, 3], &csr, vec![vec![0, 2, 3], vec![0, 2, 1]], values)?;
+/// assert_eq!((matrix.shape(), matrix.encoding(), matrix.values().len()), (&[2, 3][..], &csr, 3));
+/// assert_eq!(matrix.to_entries().coordinates, [[0, 0, 1], [0, 2, 1]]);
+/// assert_eq!(SparseTensor::from_entries(&matrix.to_entries(), &csr)?.arrays(), matrix.arrays());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct SparseTensor {
     shape: Vec<usize>,
@@ -197,7 +215,7 @@ impl SparseTensor {
                 LevelFormat::Compressed | LevelFormat::LooseCompressed => {
                     let distinguishing = &keys[l..encoding.end_of_tuple(l)];
                     let (mut positions, mut coordinates, mut parent) =
-                        (vec![0_u32; count + 1], Vec::new(), None);
+                        (zeroed::<u32>(count + 1)?, Vec::new(), None);
                     for entry in 0..order.len() {
                         if parent.replace(places[entry]) != Some(places[entry])
                             || distinguishing.iter().any(|list| list[entry] != list[entry - 1])
@@ -212,11 +230,12 @@ impl SparseTensor {
                     arrays.extend([positions, coordinates]);
                 }
                 LevelFormat::Singleton => {
-                    let mut coordinates = vec![0; count];
+                    let mut coordinates = zeroed(count)?;
                     places.iter().zip(key).for_each(|(&place, &key)| coordinates[place as usize] = key);
                     arrays.push(coordinates);
                 }
                 LevelFormat::Structured(kept) => {
+                    check_places(l, count.saturating_mul(kept as usize))?;
                     arrays.push(structured_level(&mut places, key, count, [kept as usize, size])?);
                     count *= kept as usize;
                 }
@@ -309,7 +328,7 @@ fn structured_level(
     groups: usize,
     [kept, size]: [usize; 2],
 ) -> Result<Vec<u32>> {
-    let (mut coordinates, mut first) = (Vec::with_capacity(groups * kept), 0);
+    let (mut coordinates, mut first) = (zeroed(groups * kept)?, 0);
     for group in 0..groups {
         let end = first + places[first..].iter().take_while(|&&place| place as usize == group).count();
         let mut used = key[first..end].to_vec();
@@ -329,7 +348,7 @@ fn structured_level(
         (first..end).for_each(|entry| {
             places[entry] = (group * kept + used.partition_point(|&other| other < key[entry])) as u32
         });
-        coordinates.extend(used);
+        coordinates[group * kept..][..kept].copy_from_slice(&used);
         first = end;
     }
     Ok(coordinates)

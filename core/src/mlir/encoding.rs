@@ -5,6 +5,12 @@ use std::fmt;
 use crate::{Result, ensure, join};
 
 /// How a sparse tensor is stored.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// assert_eq!(Encoding::csr().array_count(), 2);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Encoding {
     /// The tensor's rank.
@@ -89,6 +95,12 @@ impl Level {
 }
 
 impl Encoding {
+    /// Compressed sparse rows. [`Type::encoding`](super::Type::encoding) gives any other.
+    pub fn csr() -> Self {
+        let levels = vec![Level::new(0, LevelFormat::Dense), Level::new(1, LevelFormat::Compressed)];
+        Self { dimensions: 2, levels, position_width: 0, coordinate_width: 0 }
+    }
+
     /// How many arrays of positions and coordinates its levels have.
     pub fn array_count(&self) -> usize {
         self.levels
@@ -100,6 +112,7 @@ impl Encoding {
     }
 
     /// The level after `l` and the singleton levels that follow it, which together are a list of tuples.
+    #[doc(hidden)]
     pub fn end_of_tuple(&self, l: usize) -> usize {
         l + 1 + self.levels[l + 1..].iter().take_while(|level| level.format == LevelFormat::Singleton).count()
     }

@@ -27,21 +27,32 @@ use crate::{Error, Result, Span, bail, error};
 /// What MLIR stores in a list of static sizes where the size is an operand.
 pub const DYNAMIC: i64 = i64::MIN;
 
+/// The most dimensions that a tensor may have.
+pub const MAX_RANK: usize = 32;
+
 /// The attribute that marks a TOSA op written as before 1.0, when MLIR did not verify sizes.
 pub const BEFORE_TOSA_1: &str = "tensel.before_tosa_1";
 
 /// A program's text, and the name that errors give it.
-#[derive(Debug)]
 pub struct Text {
     path: String,
-    text: String,
+    text: Arc<dyn AsRef<str> + Send + Sync>,
     line_starts: Vec<u32>,
 }
 
+impl std::fmt::Debug for Text {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.path)
+    }
+}
+
 impl Text {
+    fn as_str(&self) -> &str {
+        (*self.text).as_ref()
+    }
     /// Makes `error` quote the line that it points at.
     pub fn explain(&self, error: Error) -> Error {
-        error.quoting(&self.path, &self.text)
+        error.quoting(&self.path, self.as_str())
     }
 
     /// The line that `span` starts on, counted from 1.
@@ -51,7 +62,7 @@ impl Text {
 
     /// The text of `span`.
     pub fn slice(&self, span: Span) -> &str {
-        &self.text[span.start as usize..span.end as usize]
+        &self.as_str()[span.start as usize..span.end as usize]
     }
 }
 

@@ -8,6 +8,14 @@ use crate::scalar::ScalarType;
 use crate::{Result, bail, error, join};
 
 /// The type of a value.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let ty = Type::Scalar(Element::Index).with_element(Element::int(8));
+/// assert_eq!((ty.to_string(), ty.element()?), ("i8".into(), Element::int(8)));
+/// assert!(ty.as_shaped().is_none() && ty.encoding().is_none());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
     /// A number.
@@ -35,6 +43,15 @@ pub enum Type {
 }
 
 /// The type of a number.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let element = Element::named("ui4").unwrap();
+/// assert!(element.is_integer() && element.is_unsigned() && !element.is_float());
+/// assert_eq!((element.bits()?, element.size()?, element.parts()), (4, 1, 1));
+/// assert_eq!(Element::int(1), Element::BOOL);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     /// An integer of this many bits.
@@ -79,6 +96,7 @@ impl Element {
     }
 
     /// How the number is stored, or each part of a complex one.
+    #[doc(hidden)]
     pub fn storage(self) -> Result<ScalarType> {
         Ok(match self {
             Self::Integer(1, _) => ScalarType::I1,
@@ -161,6 +179,7 @@ impl Type {
     }
 
     /// [`Self::as_shaped`], where nothing else is valid.
+    #[doc(hidden)]
     pub fn shaped(&self) -> Result<&Shaped> {
         self.as_shaped().ok_or_else(|| error!(Invalid, "expected a tensor or memref type, found {self}"))
     }
@@ -172,6 +191,11 @@ impl Type {
             Self::Size => Ok(Element::Index),
             _ => Ok(self.shaped()?.element),
         }
+    }
+
+    /// How it is stored, if it is a sparse tensor.
+    pub fn encoding(&self) -> Option<&Encoding> {
+        self.as_shaped()?.encoding.as_deref()
     }
 
     /// The same shape with other elements.

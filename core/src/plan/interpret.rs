@@ -464,7 +464,7 @@ impl<B: Backend> Executor<B> {
             return Ok(None);
         }
         self.check_traps().await?;
-        let (buffer, mut bytes) = (self.buffer(tensor).clone(), vec![0; len]);
+        let (buffer, mut bytes) = (self.buffer(tensor).clone(), crate::host::zeroed(len)?);
         self.backend.read(buffer.memory(), 0, &mut bytes).await?;
         self.mirrors.push(Mirror { identity, bytes, is_newer: false });
         Ok(Some(self.mirrors.len() - 1))

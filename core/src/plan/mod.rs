@@ -23,6 +23,12 @@ use crate::mlir::{Module, Operation, Text, Type};
 use crate::{Result, lower, optimize};
 
 /// Which of the compiler's cleverer parts to use. The tests turn them off, to compare the results.
+///
+/// ```
+/// # use tensel_core::{*, host::*, mlir::*, plan::Options};
+/// let always_copying = Options { in_place: false, ..Options::default() };
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     /// Whether to fuse, choose layouts and compute constants at load.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use tensel::{KernelProfile, Result, Runtime};
 
-use crate::{Call, open, say};
+use crate::{Call, Progress, Source, say};
 
 /// A GPU gets this many calls at once, which hides the gap between submissions.
 const GPU_BATCH: u32 = 20;
@@ -31,15 +31,19 @@ fn milliseconds(time: Duration) -> f64 {
 }
 
 pub fn bench(call: &Call, options: &Options) -> Result<()> {
-    let runtime = Runtime::new(&call.device)?;
+    let (progress, runtime) = (Progress::new(5), Runtime::new(&call.device)?);
     let started = Instant::now();
-    let program = open(&call.program)?;
-    let function = runtime.load(&program, call.function())?;
+    let source = progress.step("reading the program", || Source::open(&call.program))?;
+    let function = progress.step("compiling", || runtime.load(&source.program, call.function()))?;
     let loading = started.elapsed();
-    let arguments = function.upload(&call.inputs(&program)?)?;
+    let arguments =
+        progress.step("reading the inputs", || function.upload(&call.inputs(&source.program)?))?;
+    source.release();
     let choice = function.choice();
     if options.profile {
-        return print_profile(&function.profile(arguments)?);
+        let kernels = progress.step("profiling", || function.profile(arguments))?;
+        drop(progress);
+        return print_profile(&kernels);
     }
     let time = |calls: u32| {
         let started = Instant::now();
@@ -50,7 +54,7 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
         Ok(started.elapsed() / calls)
     };
     // The first call builds the shaders and packs the weights.
-    let (first, warming) = (time(1)?, Instant::now());
+    let (first, warming) = (progress.step("timing", || time(1))?, Instant::now());
     while warming.elapsed() + first < WARM_UP {
         time(1)?;
     }
@@ -62,7 +66,9 @@ pub fn bench(call: &Call, options: &Options) -> Result<()> {
         .map_or(times.len() < FEWEST_RUNS || started.elapsed() < MEASURED, |runs| times.len() < runs as usize)
     {
         times.push(time(batch)?);
+        progress.measure(times.len() as u64, options.runs.map_or(FEWEST_RUNS as u64, u64::from));
     }
+    drop(progress);
     times.sort_unstable();
     let (runs, median) = (times.len(), times[times.len() / 2]);
     let [compile_ms, median_ms, min_ms] =

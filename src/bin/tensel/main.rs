@@ -1,95 +1,21 @@
 //! The `tensel` command.
 
+mod arguments;
 mod bench;
+mod progress;
+mod source;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use tensel::{Device, Error, ErrorKind, HostValue, Program, Reason, Result, Runtime};
-use tensel_core::{ensure, error, join};
+use clap::Parser;
+use tensel::{Device, Error, ErrorKind, Reason, Result, Runtime};
+use tensel_core::{ensure, error};
 
-const EXAMPLES: &str = "\
-Examples:
-  tensel run examples/thumbnail.mlir --input 1x4x4x1xf32=random
-  tensel run model.mlir --device gpu --input image.npy --output scores.npy
-  tensel bench spmv.mlir --input matrix.mtx --input 1000xf32=1";
-
-/// Runs MLIR tensor programs on a GPU or on the CPU.
-#[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a function, and write or print its results
-    Run {
-        #[command(flatten)]
-        call: Call,
-        /// A file for the next result: .npy, .mtx, .tns or .npz [default: print it]
-        #[arg(long, value_name = "FILE")]
-        output: Vec<PathBuf>,
-        /// Say which device is used
-        #[arg(short, long)]
-        verbose: bool,
-    },
-    /// Time a function, with its inputs kept on the device
-    Bench {
-        #[command(flatten)]
-        call: Call,
-        #[command(flatten)]
-        options: bench::Options,
-    },
-    /// Parse and verify a program
-    Check {
-        /// An MLIR file, or - for standard input
-        program: PathBuf,
-    },
-    /// Show what `run` would do
-    Compile {
-        #[command(flatten)]
-        call: Call,
-        /// What to show
-        #[arg(long)]
-        emit: Emit,
-        /// Write files to this folder [default: print them]
-        #[arg(short = 'o', value_name = "DIR")]
-        folder: Option<PathBuf>,
-    },
-    /// List the devices of this machine
-    Devices,
-}
-
-#[derive(Args)]
-struct Call {
-    /// An MLIR file, or - for standard input
-    program: PathBuf,
-    /// The function [default: @main, or the only public one]
-    #[arg(long)]
-    function: Option<String>,
-    /// auto, cpu, gpu, gpu:baseline, gpu:NAME or reference
-    #[arg(long, env = "TENSEL_DEVICE", default_value_t)]
-    device: Device,
-    /// The next argument: a .npy, .mtx, .tns or .npz file, or values such as 2x2xf32=1,2,3,4 or 8xi8=random
-    #[arg(long, value_name = "FILE")]
-    input: Vec<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Emit {
-    /// The optimized loop nests
-    Ir,
-    /// Allocations, dispatches and control flow, with the reason for each copy
-    Plan,
-    /// The numbers of dispatches, copies and bytes, as JSON
-    Stats,
-    /// The shaders
-    Wgsl,
-}
+use crate::arguments::{Call, Cli, Command, Emit};
+use crate::progress::Progress;
+use crate::source::Source;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -128,46 +54,12 @@ fn say(line: impl std::fmt::Display) -> Result<()> {
     }
 }
 
-fn open(path: &Path) -> Result<Program> {
-    if path != "-" {
-        return Program::open(path);
-    }
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).map_err(|cause| error!(Io, "cannot read standard input: {cause}"))?;
-    Program::from_bytes("<stdin>", bytes)
-}
-
-impl Call {
-    fn function(&self) -> Option<&str> {
-        self.function.as_deref()
-    }
-
-    fn inputs(&self, program: &Program) -> Result<Vec<HostValue>> {
-        let [types, _] = program.signature(self.function())?;
-        let (wanted, given) = (types.len(), self.input.len());
-        ensure!(
-            wanted == given,
-            Input,
-            "the function takes {wanted} arguments ({}), but {given} inputs were given",
-            join(types, ", ")
-        );
-        let read = |(place, (input, ty)): (usize, (&String, _))| {
-            let value = match input.contains('=') && !Path::new(input).exists() {
-                true => tensel::files::literal(input, place as u64).map(HostValue::Dense),
-                false => tensel::files::read_as(input, ty),
-            };
-            value.map_err(|error| error.within(format_args!("argument {place}")))
-        };
-        self.input.iter().zip(types).enumerate().map(read).collect()
-    }
-}
-
 impl Command {
     fn execute(self) -> Result<()> {
         match self {
             Self::Run { call, output, verbose } => run(&call, &output, verbose),
             Self::Bench { call, options } => bench::bench(&call, &options),
-            Self::Check { program } => check(&open(&program)?),
+            Self::Check { program } => check(&program),
             Self::Compile { call, emit, folder } => compile(&call, emit, folder.as_deref()),
             Self::Devices => Device::list().iter().try_for_each(|(device, about)| match device {
                 Device::Cpu => say(format_args!("cpu  {about}")),
@@ -178,26 +70,33 @@ impl Command {
 }
 
 fn run(call: &Call, outputs: &[PathBuf], verbose: bool) -> Result<()> {
-    let program = open(&call.program)?;
-    let (results, named) = (program.signature(call.function())?[1].len(), outputs.len());
+    let progress = Progress::new(5);
+    let source = progress.step("reading the program", || Source::open(&call.program))?;
+    let (results, named) = (source.program.signature(call.function())?[1].len(), outputs.len());
     ensure!(named <= results, Input, "the function has {results} results, but {named} outputs were named");
-    let function = Runtime::new(&call.device)?.load(&program, call.function())?;
-    let results = function.call(&call.inputs(&program)?);
-    let choice = function.choice();
-    if matches!(choice.reason(), Reason::GpuFailed(_)) {
-        report("warning", &format_args!("ran on {choice}"));
-    } else if verbose {
-        report("device", &choice);
+    let function =
+        progress.step("compiling", || Runtime::new(&call.device)?.load(&source.program, call.function()))?;
+    source.release();
+    let inputs = progress.step("reading the inputs", || call.inputs(&source.program))?;
+    let results = progress.step("running", || function.call(&inputs));
+    let unwritten = progress
+        .step("writing", || tensel::files::write_results(outputs, results.as_ref().map_err(Error::clone)?));
+    drop(progress);
+    match function.choice() {
+        choice if matches!(choice.reason(), Reason::GpuFailed(_)) => {
+            report("warning", &format_args!("ran on {choice}"))
+        }
+        choice if verbose => report("device", &choice),
+        _ => {}
     }
-    let results = results?;
-    tensel::files::write_all(outputs.iter().map(PathBuf::as_path).zip(&results))?;
-    results[named..].iter().try_for_each(say)
+    unwritten?.iter().try_for_each(say)
 }
 
 /// What MLIR accepts but cannot be run gets a warning, and does not fail the check.
-fn check(program: &Program) -> Result<()> {
-    let (warnings, mut errors): (Vec<Error>, Vec<Error>) = program
-        .check()
+fn check(path: &Path) -> Result<()> {
+    let problems =
+        Progress::new(1).step("checking", || Source::open(path).map(|source| source.program.check()))?;
+    let (warnings, mut errors): (Vec<Error>, Vec<Error>) = problems
         .into_iter()
         .partition(|problem| matches!(problem.kind(), ErrorKind::Unsupported | ErrorKind::Undefined));
     warnings.iter().for_each(|warning| report("warning", warning));
@@ -206,12 +105,13 @@ fn check(program: &Program) -> Result<()> {
     last.map_or(Ok(()), Err)
 }
 
-fn compile(call: &Call, emit: Emit, folder: Option<&Path>) -> Result<()> {
+/// The name and the text of each file that `emit` makes.
+fn emitted(call: &Call, emit: Emit) -> Result<Vec<(String, String)>> {
     let wants_gpu = call.device == Device::Auto && matches!(emit, Emit::Wgsl);
     let runtime = Runtime::new(if wants_gpu { &Device::Gpu } else { &call.device })?;
-    let (program, function) = (runtime.specialize(&open(&call.program)?), call.function());
+    let (program, function) = (runtime.specialize(&Source::open(&call.program)?.program), call.function());
     let inputs = if call.input.is_empty() { Vec::new() } else { call.inputs(&program)? };
-    let files = match emit {
+    Ok(match emit {
         Emit::Ir => vec![("ir.txt".into(), program.ir(function, &inputs)?)],
         Emit::Plan => vec![("plan.txt".into(), program.plan(function, &inputs)?)],
         Emit::Stats => {
@@ -226,9 +126,13 @@ fn compile(call: &Call, emit: Emit, folder: Option<&Path>) -> Result<()> {
             let shaders = runtime.shaders(&program, function, &inputs)?.into_iter().enumerate();
             shaders.map(|(place, (name, source))| (format!("{place:03}_{name}.wgsl"), source)).collect()
         }
-    };
+    })
+}
+
+fn compile(call: &Call, emit: Emit, folder: Option<&Path>) -> Result<()> {
+    let files = Progress::new(1).step("compiling", || emitted(call, emit))?;
     let Some(folder) = folder else {
-        return files.iter().try_for_each(|(_, text): &(String, String)| say(text.trim_end()));
+        return files.iter().try_for_each(|(_, text)| say(text.trim_end()));
     };
     let write = || {
         std::fs::create_dir_all(folder)?;

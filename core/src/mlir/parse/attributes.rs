@@ -16,6 +16,7 @@ enum Literal<'a> {
 
 impl Element {
     /// A number's text as a value of this type.
+    #[doc(hidden)]
     pub fn parse(self, text: &str) -> Result<Scalar> {
         let ty = self.storage()?;
         let (negative, digits) =

@@ -6,6 +6,7 @@ mod custom;
 mod spelling;
 mod syntax;
 mod types;
+mod unknown;
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::ops::{Func, MemRef};
 use super::{Attribute, Blob, Module, OpKind, Operation, Region, Text, Type, ValueId};
-use crate::{Error, Result, Span, bail, ensure, error};
+use crate::{Result, Span, bail, ensure, error};
 
 const PARENS: [&str; 2] = ["(", ")"];
 const BRACKETS: [&str; 2] = ["[", "]"];
@@ -58,13 +59,19 @@ struct Operand {
 impl Module {
     /// Parses a program. `path` is what errors call it.
     pub fn parse(path: &str, text: String) -> Result<Self> {
+        Self::parse_shared(path, Arc::new(text))
+    }
+
+    /// The same, of text that something else holds.
+    pub fn parse_shared(path: &str, shared: Arc<dyn AsRef<str> + Send + Sync>) -> Result<Self> {
+        let text = (*shared).as_ref();
         ensure!(u32::try_from(text.len()).is_ok(), Limit, "{path} is larger than 4 GiB");
         let breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at as u32 + 1);
         let line_starts = [0].into_iter().chain(breaks).collect();
-        let source = &Arc::new(Text { path: path.into(), text, line_starts });
+        let source = &Arc::new(Text { path: path.into(), text: shared, line_starts });
         let mut parser = Parser {
             source,
-            text: &source.text,
+            text: source.as_str(),
             position: 0,
             depth: 0,
             type_aliases: FxHashMap::default(),
@@ -158,7 +165,7 @@ impl<'a> Parser<'a> {
             _ if is_generic => self.generic_form(&mut op),
             Some(_) => self.custom_form(&mut op),
             None if self.rest().is_empty() => Err(error!(Invalid, "the file ends in the middle of an op")),
-            None => Err(self.source.unknown_op(name)),
+            None => Err(self.source.unknown_op(name).with_note(self.source.other_unknown_ops(name))),
         };
         op.results =
             result_types.map_err(|error| error.at(name))?.into_iter().map(|ty| self.new_value(ty)).collect();
@@ -350,23 +357,5 @@ impl Operation {
             attributes: Vec::new(),
             regions: Vec::new(),
         }
-    }
-}
-
-impl Text {
-    /// The error for an op that has no row, with advice on what to do about it.
-    pub fn unknown_op(&self, span: Span) -> Error {
-        let name = self.slice(span);
-        let dialect = name.split('.').next().unwrap_or_default();
-        let advice = match dialect {
-            "stablehlo" | "mhlo" | "chlo" => {
-                "; convert the program with `stablehlo-opt --stablehlo-legalize-to-linalg`"
-            }
-            "torch" => "; export with torch-mlir's output type `linalg-on-tensors` or `tosa`",
-            "onnx" => "; convert the model to linalg or TOSA with torch-mlir or onnx-mlir",
-            "tf" | "tfl" => "; convert the model to TOSA with `tosa-converter-for-tflite`",
-            _ => "",
-        };
-        error!(Unsupported, "the op `{}` is not supported{advice}", name.escape_debug()).at(span)
     }
 }

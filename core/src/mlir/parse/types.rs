@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use super::{ANGLES, BRACES, BRACKETS, PARENS, Parser};
+use crate::mlir::MAX_RANK;
 use crate::mlir::{
     AffineExpr, AffineMap, AffineOp, Attribute, Element, Encoding, Level, LevelCoordinate, LevelFormat,
     Shaped, Signedness, Type,
 };
 use crate::scalar::ScalarType;
 use crate::{Result, bail, ensure, error};
-
-/// The most dimensions that a tensor may have.
-const MAX_RANK: usize = 32;
 
 const OTHER_FLOATS: &[&str] = &[
     "f80",

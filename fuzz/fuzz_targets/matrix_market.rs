@@ -1,0 +1,6 @@
+//! Any text is refused or read, and what is read can be shown.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    std::hint::black_box(tensel::files::parse("fuzz.mtx", bytes).map(|value| value.to_string()).ok());
+});
