@@ -22,7 +22,7 @@ pub(super) fn zip_error(cause: ZipError) -> Error {
 pub(super) fn read(file: impl Read + Seek) -> Result<Vec<HostValue>> {
     let mut archive = ZipArchive::new(file).map_err(zip_error)?;
     if ["format.npy", "shape.npy", "data.npy"].iter().all(|name| archive.index_for_name(name).is_some()) {
-        return Ok(vec![scipy::read(archive)?.into()]);
+        return Ok(vec![scipy::read(archive)?]);
     }
     ensure!(!archive.is_empty(), Input, "it has no arrays");
     (0..archive.len())

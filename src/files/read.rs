@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use tensel_core::host::{HostValue, passed_as};
+use tensel_core::host::{HostValue, passed_as, zeroed};
 use tensel_core::mlir::{Element, Shaped, Type};
 use tensel_core::scalar::ScalarType;
 use tensel_core::{Result, bail, ensure};
@@ -114,8 +114,8 @@ impl<'a> Request<'a> {
     /// What is in `file`, which has at most `len` bytes.
     fn decode(&self, file: impl BufRead + Seek, len: u64) -> Result<Vec<HostValue>> {
         let value = match self.format()? {
-            Format::MatrixMarket => self.with_text(file, |text| market::read(text, self.triangles))?,
-            Format::Frostt => self.with_text(file, frostt::read)?.into(),
+            Format::MatrixMarket => self.with_text(file, len, |text| market::read(text, self.triangles))?,
+            Format::Frostt => self.with_text(file, len, frostt::read)?.into(),
             _ if self.is_gzipped() => {
                 bail!(Input, "only .mtx and .tns files are read through gzip; unpack it")
             }
@@ -127,8 +127,14 @@ impl<'a> Request<'a> {
         Ok(vec![value])
     }
 
-    fn with_text<T>(&self, mut file: impl BufRead, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let mut bytes = Vec::new();
+    fn with_text<T>(
+        &self,
+        mut file: impl BufRead,
+        len: u64,
+        parse: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let mut bytes = zeroed(len.saturating_add(1) as usize).unwrap_or_default();
+        bytes.clear();
         match self.is_gzipped() {
             true => flate2::bufread::MultiGzDecoder::new(file).read_to_end(&mut bytes),
             false => file.read_to_end(&mut bytes),

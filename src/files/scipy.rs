@@ -2,9 +2,9 @@
 
 use std::io::{Read, Seek, Write};
 
-use tensel_core::host::{Entries, Tensor};
-use tensel_core::mlir::{Element, Signedness};
-use tensel_core::{Result, bail, ensure, error};
+use tensel_core::host::{Entries, HostValue, SparseTensor, Tensor};
+use tensel_core::mlir::{Element, Encoding, Level, LevelFormat, Signedness};
+use tensel_core::{Result, bail, error};
 use zip::{ZipArchive, ZipWriter};
 
 use super::{io_error, npy, npz};
@@ -41,28 +41,26 @@ impl<R: Read + Seek> Archive<R> {
     }
 }
 
-pub(super) fn read(archive: ZipArchive<impl Read + Seek>) -> Result<Entries> {
+pub(super) fn read(archive: ZipArchive<impl Read + Seek>) -> Result<HostValue> {
     let mut archive = Archive(archive);
     let format = archive.format()?;
     let shape: Vec<usize> = archive.indices("shape")?.into_iter().map(|extent| extent as usize).collect();
+    super::check_rank(shape.len())?;
     let values = archive.array("data")?;
     let coordinates = match format.as_str() {
         "csr" | "csc" => {
-            let positions = archive.indices("indptr")?;
-            let is_valid = positions.first() == Some(&0)
-                && positions.is_sorted()
-                && positions.last() == Some(&(values.len() as u32));
-            ensure!(is_valid, Input, "`indptr` must rise from 0 to the number of values, {}", values.len());
-            let majors = positions
-                .windows(2)
-                .zip(0..)
-                .flat_map(|(range, major)| (range[0]..range[1]).map(move |_| major));
-            let mut coordinates = vec![majors.collect(), archive.indices("indices")?];
-            coordinates.rotate_left(usize::from(format == "csc"));
-            coordinates.split_off(2_usize.saturating_sub(shape.len()))
+            let mut encoding = Encoding::csr();
+            if shape.len() == 1 {
+                (encoding.dimensions, encoding.levels) = (1, vec![Level::new(0, LevelFormat::Compressed)]);
+            } else if format == "csc" {
+                (encoding.levels[0].dimension, encoding.levels[1].dimension) = (1, 0);
+            }
+            let arrays = vec![archive.indices("indptr")?, archive.indices("indices")?];
+            return SparseTensor::from_arrays(shape, &encoding, arrays, values).map(HostValue::Sparse);
         }
+        "coo" if values.is_empty() => vec![Vec::new(); shape.len()],
         "coo" if archive.member("coords").is_ok() => {
-            archive.indices("coords")?.chunks(values.len().max(1)).map(Vec::from).collect()
+            archive.indices("coords")?.chunks(values.len()).map(Vec::from).collect()
         }
         "coo" => vec![archive.indices("row")?, archive.indices("col")?],
         _ => bail!(
@@ -70,11 +68,8 @@ pub(super) fn read(archive: ZipArchive<impl Read + Seek>) -> Result<Entries> {
             "scipy's `{format}` format is not supported; save the matrix as csr, csc or coo"
         ),
     };
-    Ok(Entries {
-        coordinates: if values.is_empty() { vec![Vec::new(); shape.len()] } else { coordinates },
-        shape,
-        values,
-    })
+    let entries = Entries { shape, coordinates, values };
+    entries.check().map(|()| entries.into())
 }
 
 pub(super) fn write(out: &mut (impl Write + Seek), entries: &Entries) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use tensel_core::backend::MAX_ELEMENTS;
-use tensel_core::host::{Entries, Tensor};
+use tensel_core::host::{Entries, Number, Tensor, zeroed};
 use tensel_core::mlir::Element;
 use tensel_core::scalar::ScalarType;
 use tensel_core::{Result, bail, ensure, error};
@@ -89,6 +89,45 @@ impl Table {
         self.values.len() / self.field.parts()
     }
 
+    /// Room for `entries`.
+    fn new(rank: usize, field: Field, entries: usize) -> Result<Self> {
+        fn room<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+            zeroed(len).map(|mut room| {
+                room.clear();
+                room
+            })
+        }
+        let coordinates = (0..rank).map(|_| room(entries)).collect::<Result<_>>()?;
+        Ok(Self { coordinates, values: room(entries * field.parts())?, field })
+    }
+
+    /// Takes an entry from the start of `text` in one pass, if it is written in the usual way. Gives the rest.
+    fn push_plain<'a>(&mut self, mut text: &'a [u8], extents: &[usize]) -> Option<&'a [u8]> {
+        let mut coordinates = [0; 4];
+        for (coordinate, &extent) in coordinates.get_mut(..extents.len())?.iter_mut().zip(extents) {
+            let mut number = 0_u64;
+            text = text.strip_prefix(b" ").unwrap_or(text);
+            while let [digit @ b'0'..=b'9', rest @ ..] = text
+                && number <= extent as u64
+            {
+                (number, text) = (10 * number + u64::from(digit - b'0'), rest);
+            }
+            *coordinate = (1..=extent as u64).contains(&number).then(|| number as u32 - 1)?;
+        }
+        let (value, len) = match self.field {
+            Field::Pattern => (1.0, 0),
+            Field::Real => {
+                text = if extents.is_empty() { text } else { text.strip_prefix(b" ")? };
+                fast_float2::parse_partial::<f64, _>(text).ok()?
+            }
+            _ => return None,
+        };
+        let rest = text[len..].strip_prefix(b"\r").unwrap_or(&text[len..]).strip_prefix(b"\n")?;
+        self.coordinates.iter_mut().zip(coordinates).for_each(|(list, coordinate)| list.push(coordinate));
+        self.values.push(value.to_bits());
+        Some(rest)
+    }
+
     fn push(&mut self, line: &[u8], extents: &[usize]) -> Result<()> {
         let mut words = words(line);
         let mut next = |what: &str| words.next().ok_or_else(|| error!(Input, "{what} is missing"));
@@ -118,13 +157,11 @@ impl Table {
     pub fn values(&self, shape: Vec<usize>) -> Result<Tensor> {
         let element = match self.field {
             Field::Integer => Element::int(64),
-            Field::Unsigned => <u64 as tensel_core::host::Number>::ELEMENT,
+            Field::Unsigned => u64::ELEMENT,
             Field::Complex => Element::Complex(ScalarType::F64),
             Field::Real | Field::Pattern => Element::Float(ScalarType::F64),
         };
-        let mut tensor = Tensor::zeros(element, shape)?;
-        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(&self.values));
-        Ok(tensor)
+        Tensor::from_bytes(element, shape, bytemuck::cast_slice(&self.values))
     }
 
     pub fn into_entries(self, shape: Vec<usize>) -> Result<Entries> {
@@ -166,38 +203,81 @@ impl<'a> Lines<'a> {
 
     /// All remaining lines as entries, read by several threads.
     pub fn table(mut self, extents: &[usize], field: Field) -> Result<Table> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let (share, mut pieces) = (BYTES_PER_THREAD.max(self.rest.len() / threads), Vec::new());
+        let all = self.rest;
+        let (share, mut pieces) = (BYTES_PER_THREAD.max(self.rest.len() / threads()), Vec::new());
         while let Some(end) = self.rest.get(share..).and_then(|after| memchr::memchr(b'\n', after)) {
             let (piece, rest) = self.rest.split_at(share + end);
             pieces.push(Self { rest: piece, ..self });
             self.rest = rest;
         }
         pieces.push(self);
-        let read = move |mut lines: Self| {
-            let mut table = Table { coordinates: vec![Vec::new(); extents.len()], values: Vec::new(), field };
-            while let Some(line) = lines.next() {
-                table.push(line, extents).map_err(|error| lines.blame(error))?;
+        // The first table gets room for all.
+
+        let read = move |(place, mut lines): (usize, Self)| {
+            let entries = memchr::memchr_iter(b'\n', if place == 0 { all } else { lines.rest }).count();
+            let mut table = Table::new(extents.len(), field, entries + 1)?;
+            loop {
+                lines.rest = lines.rest.trim_ascii_start();
+                if let Some(rest) = table.push_plain(lines.rest, extents) {
+                    lines.rest = rest;
+                } else if let Some(line) = lines.next() {
+                    table.push(line, extents).map_err(|error| lines.blame(error))?;
+                } else {
+                    return Ok(table);
+                }
             }
-            Ok::<_, tensel_core::Error>(table)
         };
-        std::thread::scope(|scope| {
-            let others: Vec<_> = pieces.drain(1..).map(|piece| scope.spawn(move || read(piece))).collect();
-            let mut whole = read(pieces.remove(0))?;
-            for other in others {
-                let part = other.join().map_err(|_| error!(Bug, "a thread that reads the file failed"))??;
-                whole.coordinates.iter_mut().zip(part.coordinates).for_each(|(list, more)| list.extend(more));
-                whole.values.extend(part.values);
-            }
-            Ok(whole)
-        })
+        let mut tables = in_parallel(pieces.into_iter().enumerate(), read)?;
+        let mut whole = tables.remove(0);
+        for part in tables {
+            whole.coordinates.iter_mut().zip(part.coordinates).for_each(|(list, more)| list.extend(more));
+            whole.values.extend(part.values);
+        }
+        Ok(whole)
     }
 }
 
+/// Does each of `pieces` on a thread of its own.
+fn in_parallel<P: Send, T: Send>(
+    pieces: impl IntoIterator<Item = P>,
+    work: impl Fn(P) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let (mut pieces, work) = (pieces.into_iter(), &work);
+    std::thread::scope(|scope| {
+        let first = pieces.next();
+        let others: Vec<_> = pieces.map(|piece| scope.spawn(move || work(piece))).collect();
+        let others = others
+            .into_iter()
+            .map(|other| other.join().map_err(|_| error!(Bug, "a thread for the file failed"))?);
+        first.map(work).into_iter().chain(others).collect()
+    })
+}
+
+fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 pub(super) fn write_entries(out: &mut impl Write, entries: &Entries) -> Result<()> {
-    let write = |entry: usize| {
-        entries.coordinates.iter().try_for_each(|list| write!(out, "{} ", list[entry] + 1))?;
-        writeln!(out, "{}", entries.values.format(entry))
+    const LINES_PER_THREAD: usize = 1 << 16;
+    let (values, mut starts) =
+        (&entries.values, (0..entries.values.len()).step_by(LINES_PER_THREAD).peekable());
+    let lines = |start: usize| {
+        let (mut text, mut whole, mut float) = (String::new(), itoa::Buffer::new(), ryu::Buffer::new());
+        for entry in start..values.len().min(start + LINES_PER_THREAD) {
+            entries.coordinates.iter().for_each(|list| text.extend([whole.format(list[entry] + 1), " "]));
+            match values.element() {
+                f32::ELEMENT => text += float.format(bytemuck::cast_slice::<_, f32>(values.bytes())[entry]),
+                f64::ELEMENT => text += float.format(bytemuck::cast_slice::<_, f64>(values.bytes())[entry]),
+                _ => text += &values.format(entry),
+            }
+            text.push('\n');
+        }
+        Ok(text)
     };
-    (0..entries.values.len()).try_for_each(write).map_err(io_error)
+    let threads = threads();
+    while starts.peek().is_some() {
+        let texts = in_parallel(starts.by_ref().take(threads), lines)?;
+        texts.iter().try_for_each(|text| out.write_all(text.as_bytes())).map_err(io_error)?;
+    }
+    Ok(())
 }

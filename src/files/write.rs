@@ -86,12 +86,13 @@ fn staged(format: Format, place: &Path, values: &[HostValue]) -> Result<NamedTem
         file.as_file().set_permissions(old.permissions()).map_err(io_error)?;
     }
     let (mut out, value) = (BufWriter::new(file.as_file()), &values[0]);
+    let entries = || value.to_entries().and_then(|entries| entries.check().map(|()| entries));
     match format {
         Format::Npy => npy::write(&mut out, &*value.to_dense()?),
         Format::Npz if matches!(value, HostValue::Dense(_)) => npz::write(&mut out, values),
-        Format::Npz => scipy::write(&mut out, &*value.to_entries()?),
-        Format::MatrixMarket => market::write(&mut out, &*value.to_entries()?),
-        Format::Frostt => frostt::write(&mut out, &*value.to_entries()?),
+        Format::Npz => scipy::write(&mut out, &*entries()?),
+        Format::MatrixMarket => market::write(&mut out, &*entries()?),
+        Format::Frostt => frostt::write(&mut out, &*entries()?),
         #[cfg(feature = "images")]
         Format::Png | Format::Jpeg => {
             super::image::write(&mut out, &*value.to_dense()?, format == Format::Jpeg)

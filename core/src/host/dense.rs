@@ -4,10 +4,11 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use super::zeroed;
 use crate::backend::MAX_ELEMENTS;
 use crate::mlir::{Element, Shaped, Signedness};
-use crate::scalar::{Cast, Scalar, ScalarType};
-use crate::{Result, ensure, error};
+use crate::scalar::{Scalar, ScalarType};
+use crate::{Result, ensure};
 
 /// Elements in row-major order, with their type and shape.
 ///
@@ -25,11 +26,11 @@ use crate::{Result, ensure, error};
 /// ```
 #[derive(Clone, PartialEq)]
 pub struct Tensor {
-    element: Element,
-    ty: ScalarType,
-    shape: Vec<usize>,
+    pub(super) element: Element,
+    pub(super) ty: ScalarType,
+    pub(super) shape: Vec<usize>,
     /// Words, so that the bytes are aligned for any element.
-    words: Vec<u64>,
+    pub(super) words: Vec<u64>,
 }
 
 /// A Rust type that a [`Tensor`]'s elements can have.
@@ -66,12 +67,6 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
         "a tensor of shape {shape:?} has more than the {MAX_ELEMENTS} elements that one may have"
     );
     Ok(len)
-}
-
-/// `len` zeros, for a length that comes from a program or a file.
-pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len)
-        .map_err(|()| error!(Limit, "out of memory: cannot allocate {} bytes", len * size_of::<T>()))
 }
 
 impl Tensor {
@@ -175,53 +170,6 @@ impl Tensor {
     #[doc(hidden)]
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         self.bytes().chunks_exact(self.ty.size()).map(|bytes| Scalar::read(self.ty, bytes, 0))
-    }
-
-    /// The same numbers as another type. Floats round; a number that an integer type cannot hold is
-    /// refused, with its place. A signless integer holds both its signed and its unsigned range.
-    pub fn converted(self, element: Element) -> Result<Self> {
-        let ty = element.storage()?;
-        let is_same = ty == self.ty
-            && element.parts() == self.element.parts()
-            && element.bits()? == self.element.bits()?;
-        let is_signless =
-            |element| matches!(element, Element::Integer(_, Signedness::Signless) | Element::Index);
-        if is_same && (element == self.element || is_signless(element)) {
-            return Ok(Self { element, ..self });
-        }
-        if (self.element, element) == (f64::ELEMENT, f32::ELEMENT) {
-            let mut narrow = Self::zeros(element, self.shape.clone())?;
-            let floats = bytemuck::cast_slice_mut::<u8, f32>(narrow.bytes_mut());
-            floats.iter_mut().zip(self.as_slice::<f64>()?).for_each(|(narrow, &wide)| *narrow = wide as f32);
-            return Ok(narrow);
-        }
-        ensure!(element.parts() >= self.element.parts(), Input, "complex numbers do not fit {element}");
-        let sign = if self.element.is_unsigned() { Cast::Unsigned } else { Cast::Signed };
-        let bits = element.bits()?;
-        let least = if element.is_unsigned() { 0 } else { -1_i128 << (bits - 1) };
-        let range = least..1 << (bits - u32::from(!is_signless(element) && !element.is_unsigned()));
-        let mut converted = Self::zeros(element, self.shape.clone())?;
-        let (spacing, bytes) = (element.parts() / self.element.parts(), converted.bytes_mut());
-        for (place, scalar) in self.scalars().enumerate() {
-            let whole = match sign {
-                _ if ty.is_float() => None,
-                _ if self.ty.is_float() => {
-                    Some(if scalar.as_f64().fract() == 0.0 { scalar.as_f64() as i128 } else { i128::MAX })
-                }
-                Cast::Unsigned => Some(scalar.bits().into()),
-                _ => Some(scalar.as_i64().into()),
-            };
-            ensure!(
-                whole.is_none_or(|whole| range.contains(&whole)),
-                Input,
-                "element {place}, which is {}, does not fit {element}",
-                self.format(place)
-            );
-            whole
-                .map_or_else(|| sign.eval(scalar, ty), |whole| Scalar::from_bits(ty, whole as u64))
-                .write(bytes, place * spacing);
-        }
-        Ok(converted)
     }
 
     /// Element `place` as text. The parts of a complex one have a space between them.

@@ -33,6 +33,18 @@ impl Level {
     }
 }
 
+impl Encoding {
+    /// Whether a well-formed tensor in this encoding is also one in `other`, with the same arrays.
+    pub(super) fn serves_as(&self, other: &Self) -> bool {
+        self == other || (self.levels == other.levels && !other.has_narrow_arrays())
+    }
+
+    /// Whether its declared widths refuse some `u32`s.
+    pub(super) fn has_narrow_arrays(&self) -> bool {
+        [self.position_width, self.coordinate_width].iter().any(|width| matches!(width, 8 | 16))
+    }
+}
+
 /// Checks the lengths of a tensor's arrays. Gives each array's level and rule, and the number of values.
 pub fn array_rules(
     shape: &[usize],

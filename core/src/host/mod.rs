@@ -1,7 +1,9 @@
 //! Tensors in the host's memory, and how they become a function's arguments and come from its results.
 
+mod convert;
 mod dense;
 mod levels;
+mod pages;
 mod passing;
 mod sparse;
 mod view;
@@ -9,9 +11,9 @@ mod view;
 use std::borrow::Cow;
 use std::fmt;
 
-pub(crate) use dense::zeroed;
 pub use dense::{Number, Tensor, element_count};
 pub use levels::{ArrayRule, array_rules};
+pub use pages::zeroed;
 pub use passing::{
     Split, check_fit, download, download_into, dynamic_extents, part_counts, passed_as, shape_of,
 };
@@ -101,7 +103,9 @@ impl HostValue {
             Self::Entries(entries) => {
                 Entries { values: entries.values.converted(element)?, ..entries }.into()
             }
-            Self::Sparse(tensor) => Self::Entries(tensor.to_entries()).converted(element)?,
+            Self::Sparse(tensor) => {
+                SparseTensor { values: tensor.values.converted(element)?, ..tensor }.into()
+            }
         })
     }
 

@@ -78,7 +78,7 @@ impl<'a> Split<'a> {
                     bytes.chunks_exact(ty.size()).map(|bytes| Scalar::read(ty, bytes, 0)).collect();
             }
             (Viewed::Dense { element, bytes, .. }, None) => split.add_values(element, bytes)?,
-            (Viewed::Stored(tensor), Some(encoding)) if tensor.encoding() == encoding => {
+            (Viewed::Stored(tensor), Some(encoding)) if tensor.encoding().serves_as(encoding) => {
                 let (arrays, values) = (tensor.arrays().iter().map(Vec::as_slice), tensor.values());
                 split.add_sparse(arrays, values.element(), values.bytes())?;
             }

@@ -43,19 +43,10 @@ pub struct Entries {
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct SparseTensor {
-    shape: Vec<usize>,
-    encoding: Encoding,
-    arrays: Vec<Vec<u32>>,
-    values: Tensor,
-}
-
-/// `values[from]` added to `into[to]`.
-fn accumulate(into: &mut Tensor, to: usize, values: &Tensor, from: usize) {
-    let parts = values.element().parts();
-    for (part, value) in values.parts(from).enumerate() {
-        let sum = BinaryOp::Add.eval(Scalar::read(value.ty(), into.bytes(), to * parts + part), value);
-        sum.write(into.bytes_mut(), to * parts + part);
-    }
+    pub(super) shape: Vec<usize>,
+    pub(super) encoding: Encoding,
+    pub(super) arrays: Vec<Vec<u32>>,
+    pub(super) values: Tensor,
 }
 
 /// A tensor of `shape` with each of `values` at its place among `places`, in which equal ones are neighbours
@@ -67,14 +58,18 @@ fn scattered(
     is_grouped: bool,
 ) -> Result<Tensor> {
     let (mut tensor, size) = (Tensor::zeros(values.element(), shape)?, values.element_size());
-    let (mut previous, source) = (None, values.bytes());
+    let (mut previous, source, target) = (None, values.bytes(), tensor.bytes_mut());
     for (to, from) in places {
-        if previous.replace(to) == Some(to)
-            || (!is_grouped && tensor.bytes()[to * size..][..size].iter().any(|&byte| byte != 0))
-        {
-            accumulate(&mut tensor, to, values, from);
+        let (slot, value) = (&mut target[to * size..][..size], &source[from * size..][..size]);
+        if previous.replace(to) == Some(to) || (!is_grouped && slot.iter().any(|&byte| byte != 0)) {
+            for (part, value) in values.parts(from).enumerate() {
+                BinaryOp::Add.eval(Scalar::read(value.ty(), slot, part), value).write(slot, part);
+            }
+        } else if let (Ok(slot), Ok(value)) = (<&mut [u8; 4]>::try_from(&mut *slot), value.try_into()) {
+            // A move of a known size needs no call.
+            *slot = value;
         } else {
-            tensor.bytes_mut()[to * size..][..size].copy_from_slice(&source[from * size..][..size]);
+            slot.copy_from_slice(value);
         }
     }
     Ok(tensor)
@@ -94,7 +89,8 @@ impl Entries {
         Ok(Self { shape: shape.into(), coordinates: (0..shape.len()).map(along).collect(), values })
     }
 
-    fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         let count = self.values.len();
         let is_complete = self.coordinates.len() == self.shape.len()
             && self.coordinates.iter().all(|list| list.len() == count);
@@ -144,31 +140,43 @@ impl Level {
     }
 }
 
-/// The entries' numbers, in order of their `keys`: one list for each level.
-fn sorted_order(keys: &[Vec<u32>], count: usize) -> Vec<u32> {
+/// The entries' numbers, in order of their `keys`: one list for each level. None if they are in order.
+fn sorted_order(keys: &[Vec<u32>], count: usize) -> Result<Option<Vec<u32>>> {
     const DIGIT: u32 = 11;
-    let mut order: Vec<u32> = (0..count as u32).collect();
-    let is_before = |a: usize, b: usize| keys.iter().map(|list| list[a]).le(keys.iter().map(|list| list[b]));
-    if (1..count).all(|entry| is_before(entry - 1, entry)) {
-        return order;
+    let is_sorted = |keys: &[Vec<u32>]| {
+        let tuple = |entry: usize| keys.iter().map(move |list| list[entry]);
+        (1..count).all(|entry| tuple(entry - 1).le(tuple(entry)))
+    };
+    // A radix sort starts from the last level, and need not touch those that are in order already.
+    let unsorted = (0..keys.len()).take_while(|&first| !is_sorted(&keys[first..])).count();
+    if unsorted == 0 {
+        return Ok(None);
     }
-    let mut next = order.clone();
-    for list in keys.iter().rev() {
+    let (mut pairs, mut next) = (zeroed::<[u32; 2]>(count)?, zeroed(count)?);
+    pairs.iter_mut().zip(0..).for_each(|([_, entry], number)| *entry = number);
+    for list in keys[..unsorted].iter().rev() {
+        pairs.iter_mut().for_each(|[key, entry]| *key = list[*entry as usize]);
         let bits = u32::BITS - list.iter().fold(0, |all, key| all | key).leading_zeros();
         for shift in (0..bits).step_by(DIGIT as usize) {
             let digit = |key: u32| (key >> shift) as usize % (1 << DIGIT);
             let mut starts = vec![0; (1 << DIGIT) + 1];
             list.iter().for_each(|&key| starts[digit(key) + 1] += 1);
             (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
-            for &entry in &order {
-                let start = &mut starts[digit(list[entry as usize])];
-                next[*start] = entry;
+            for &pair in &pairs {
+                let start = &mut starts[digit(pair[0])];
+                next[*start] = pair;
                 *start += 1;
             }
-            std::mem::swap(&mut order, &mut next);
+            std::mem::swap(&mut pairs, &mut next);
         }
     }
-    order
+    mapped(&pairs, |[_, entry]| entry).map(Some)
+}
+
+fn mapped<T: Copy>(list: &[T], map: impl Fn(T) -> u32) -> Result<Vec<u32>> {
+    let mut numbers = zeroed(list.len())?;
+    numbers.iter_mut().zip(list).for_each(|(number, &item)| *number = map(item));
+    Ok(numbers)
 }
 
 impl SparseTensor {
@@ -192,18 +200,20 @@ impl SparseTensor {
             encoding.dimensions
         );
         let key = |level: &Level| {
-            entries.coordinates[level.dimension]
-                .iter()
-                .map(|&coordinate| level.coordinate_of(coordinate))
-                .collect()
+            mapped(&entries.coordinates[level.dimension], |coordinate| level.coordinate_of(coordinate))
         };
-        let keys: Vec<Vec<u32>> = encoding.levels.iter().map(key).collect();
-        let order = sorted_order(&keys, entries.values.len());
-        let keys: Vec<Vec<u32>> =
-            keys.iter().map(|list| order.iter().map(|&entry| list[entry as usize]).collect()).collect();
+        let (mut keys, len) =
+            (encoding.levels.iter().map(key).collect::<Result<Vec<_>>>()?, entries.values.len());
+        let order = sorted_order(&keys, len)?;
+        if let Some(order) = &order {
+            keys = keys
+                .into_iter()
+                .map(|list| mapped(order, |entry| list[entry as usize]))
+                .collect::<Result<_>>()?;
+        }
 
         // Each entry's place in the level built last, and how many places that has.
-        let (mut places, mut count, mut arrays) = (vec![0_u32; order.len()], 1_usize, Vec::new());
+        let (mut places, mut count, mut arrays) = (zeroed::<u32>(len)?, 1_usize, Vec::new());
         for (l, (level, key)) in encoding.levels.iter().zip(&keys).enumerate() {
             let size = level.size(&entries.shape)?;
             match level.format {
@@ -215,8 +225,8 @@ impl SparseTensor {
                 LevelFormat::Compressed | LevelFormat::LooseCompressed => {
                     let distinguishing = &keys[l..encoding.end_of_tuple(l)];
                     let (mut positions, mut coordinates, mut parent) =
-                        (zeroed::<u32>(count + 1)?, Vec::new(), None);
-                    for entry in 0..order.len() {
+                        (zeroed::<u32>(count + 1)?, Vec::with_capacity(len), None);
+                    for entry in 0..len {
                         if parent.replace(places[entry]) != Some(places[entry])
                             || distinguishing.iter().any(|list| list[entry] != list[entry - 1])
                         {
@@ -241,7 +251,8 @@ impl SparseTensor {
                 }
             }
         }
-        let places = places.iter().zip(&order).map(|(&to, &from)| (to as usize, from as usize));
+        let origin = |entry: usize| order.as_ref().map_or(entry, |order| order[entry] as usize);
+        let places = places.iter().enumerate().map(|(entry, &to)| (to as usize, origin(entry)));
         let tensor = Self::trusted(
             entries.shape.clone(),
             encoding,
@@ -249,7 +260,7 @@ impl SparseTensor {
             scattered(vec![count], &entries.values, places, true)?,
         );
         // Only the declared widths can still be broken.
-        if [encoding.position_width, encoding.coordinate_width].iter().any(|width| matches!(width, 8 | 16)) {
+        if encoding.has_narrow_arrays() {
             tensor.check()?;
         }
         Ok(tensor)
