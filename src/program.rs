@@ -98,10 +98,9 @@ impl Program {
                 problems.extend((op.kind == OpKind::Unknown).then(|| text.explain(text.unknown_op(op.span))))
             });
             if problems.len() == known && symbol.has_body() {
-                let lowered = symbol.signature().and_then(|[arguments, _]| {
-                    tensel_core::lower::lower(&self.module, symbol, arguments, false)
-                });
-                problems.extend(lowered.err().map(|error| text.explain(error.at(symbol.span))));
+                problems.extend(
+                    plan::verify(&self.module, symbol).err().map(|error| text.explain(error.at(symbol.span))),
+                );
             }
         }
         problems
@@ -120,8 +119,7 @@ impl Program {
     #[doc = crate::example!("println!(\"{}\", program.ir(None, &[])?);")]
     pub fn ir(&self, function: Option<&str>, inputs: &[HostValue]) -> Result<String> {
         let arguments = self.argument_types(function, &shapes(inputs))?;
-        Ok(plan::compile_ir(&self.module, self.module.entry(function)?, &arguments, self.options)?
-            .to_string())
+        plan::print_ir(&self.module, self.module.entry(function)?, &arguments, self.options)
     }
 
     /// The bufferized plan of a function, as text, with the reason for each copy.

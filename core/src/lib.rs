@@ -1,7 +1,7 @@
 //! MLIR text to a bufferized plan of kernel descriptors, for the `tensel` crate.
 //!
-//! A program goes through these modules in order: [`mlir`] parses it, [`lower`] says it in the [`ir`],
-//! [`optimize`] fuses that, and [`plan`] bufferizes and runs it. A runtime implements [`backend`], and sees
+//! A program goes through these modules in order: [`mlir`] parses it, `lower` says it in the `ir`,
+//! `optimize` fuses that, and [`plan`] bufferizes and runs it. A runtime implements [`backend`], and sees
 //! only [`kernel`] descriptors, whose [`body`] is made of [`scalar`] operations. [`reference`](mod@reference)
 //! is the simplest runtime, and [`host`] holds arguments and results.
 
@@ -9,11 +9,11 @@ pub mod backend;
 pub mod body;
 mod error;
 pub mod host;
-pub mod ir;
+mod ir;
 pub mod kernel;
-pub mod lower;
+mod lower;
 pub mod mlir;
-pub mod optimize;
+mod optimize;
 pub mod plan;
 pub mod reference;
 pub mod scalar;

@@ -31,7 +31,11 @@ fn banner(file: &[u8]) -> Result<Banner> {
         .map(|word| word[..word.len().min(40)].escape_ascii().to_string().to_lowercase())
         .collect();
     let [magic, object, format, field, symmetry] = &words[..] else {
-        bail!(Input, "its first line must be like `%%MatrixMarket matrix coordinate real general`");
+        bail!(
+            Input,
+            "its first line must be like `%%MatrixMarket matrix coordinate real general`, not `{}`",
+            words.join(" ")
+        );
     };
     ensure!(
         magic.starts_with('%') && magic.trim_start_matches('%') == "matrixmarket",

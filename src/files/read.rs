@@ -140,6 +140,7 @@ impl<'a> Request<'a> {
             false => file.read_to_end(&mut bytes),
         }
         .map_err(io_error)?;
+        ensure!(!bytes.is_empty(), Input, "it is empty");
         parse(encoding_rs::UTF_8.decode(&bytes).0.as_bytes())
     }
 

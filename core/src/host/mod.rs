@@ -2,6 +2,7 @@
 
 mod convert;
 mod dense;
+mod entries;
 mod levels;
 mod pages;
 mod passing;
@@ -12,12 +13,13 @@ use std::borrow::Cow;
 use std::fmt;
 
 pub use dense::{Number, Tensor, element_count};
+pub use entries::Entries;
 pub use levels::{ArrayRule, array_rules};
 pub use pages::zeroed;
 pub use passing::{
     Split, check_fit, download, download_into, dynamic_extents, part_counts, passed_as, shape_of,
 };
-pub use sparse::{Entries, SparseTensor};
+pub use sparse::SparseTensor;
 pub use view::{View, ViewMut};
 
 use crate::mlir::{Element, Shaped};

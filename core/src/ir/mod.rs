@@ -110,7 +110,6 @@ pub struct Operation {
 
 /// What an [`Operation`] does.
 #[derive(Debug)]
-#[expect(missing_docs, reason = "each variant's line names its fields")]
 pub enum Action {
     /// Defines a tensor whose elements are undefined.
     Empty(TensorId),
@@ -136,7 +135,6 @@ pub enum Action {
 
 /// The kernels of [`Work`](crate::kernel::Work) that are not nests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names are those of `Work`")]
 pub enum Primitive {
     Scan,
     Sort,
@@ -146,7 +144,6 @@ pub enum Primitive {
 /// Sets `carried` to `initial`, then runs `head`. While `condition` holds, runs `body`, sets `carried`
 /// to its yields, and runs `head` again. The values of the last `head` can be used afterwards.
 #[derive(Debug)]
-#[expect(missing_docs, reason = "the type's own comment names them")]
 pub struct WhileLoop {
     pub carried: Vec<Value>,
     pub initial: Vec<Value>,

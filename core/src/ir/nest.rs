@@ -333,10 +333,4 @@ impl Nest {
             _ => body.source(ty, source.clone(), args),
         });
     }
-
-    /// Changes every access, those of the stores too.
-    pub fn map_accesses(&mut self, change: impl Fn(&Access) -> Access) {
-        self.map_sources(|source| source.with_access(&change));
-        self.stores.iter_mut().for_each(|store| store.access.place = change(&store.access.place));
-    }
 }

@@ -7,6 +7,8 @@
 mod array;
 mod build;
 mod control;
+mod crossing;
+mod elements;
 mod knowledge;
 mod linalg;
 mod memref;

@@ -130,8 +130,22 @@ enum Job {
     Primitive { kind: ir::Primitive, bound: NodeId, inputs: usize },
 }
 
-/// The optimized IR of `function`, for arguments of the given types.
-pub fn compile_ir(
+/// Checks the rules of every op in `function`, and in those that it calls.
+pub fn verify(module: &Module, function: &Operation) -> Result<()> {
+    lower::lower(module, function, &function.signature()?[0], false).map(drop)
+}
+
+/// The optimized IR of `function` as text, for arguments of the given types.
+pub fn print_ir(
+    module: &Module,
+    function: &Operation,
+    arguments: &[Type],
+    options: Options,
+) -> Result<String> {
+    compile_ir(module, function, arguments, options).map(|function| function.to_string())
+}
+
+fn compile_ir(
     module: &Module,
     function: &Operation,
     arguments: &[Type],

@@ -1,8 +1,10 @@
 //! The parser: the file, its regions, its values, and ops in the generic form.
 
+mod affine;
 mod attributes;
 mod cursor;
 mod custom;
+mod encoding;
 mod spelling;
 mod syntax;
 mod types;
