@@ -64,7 +64,7 @@ impl Transposition {
         let boxes = (1..=capacity.ilog2()).map(|bits| covering(1 << bits));
         let lengths = boxes.take_while(|lengths| lengths.iter().product::<usize>() <= capacity).last()?;
 
-        // An odd stride keeps the invocations that go along the load's loop in different banks.
+        // An odd stride spreads the load's loop over the banks: all of them, or a quarter if it has vectors of 4.
         let (mut strides, mut stride) = (vec![0; nest.outer], 1);
         for l in (0..nest.outer).rev() {
             strides[l] = stride | usize::from(l == turn);
