@@ -5,7 +5,7 @@
 /// `prepared` also loads `double` there and adds two buffers. `files` adds the `path` of a new `.npy`.
 macro_rules! example {
     (async $lines:literal) => {
-        crate::example!("# pollster::block_on(async {\n", $lines, "\n# tensel::Result::Ok(()) })?;")
+        crate::example!("# pollster::block_on(async {\n", $lines, "\n# Ok::<(), Error>(()) })?;")
     };
     (files $lines:literal) => {
         crate::example!("# let folder = tempfile::tempdir()?;\n# let path = folder.path().join(\"numbers.npy\");\n", $lines)
