@@ -147,6 +147,10 @@ def mobilenet_v2() -> Network:
     return random_image_network(torchvision.models.mobilenet_v2(), 224)
 
 
+def timm_network(name: str) -> Network:
+    return random_image_network(timm.create_model(name), 224)
+
+
 def minilm(length: int, dynamic: bool = False) -> Network:
     bert = transformers.AutoModel.from_pretrained(MINILM, add_pooling_layer=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
@@ -191,6 +195,9 @@ FULL = {
     "minilm_dynamic": Recipe(partial(minilm, 101, dynamic=True), ("linalg",)),
     "unet": Recipe(partial(unet, 16, 256), ("tosa",)),
     "unet_gather": Recipe(partial(unet, 16, 256), ("tosa",), upsample_by_gather=True),
+    "efficientnet_b0": Recipe(partial(timm_network, "efficientnet_b0")),
+    "convnext_atto": Recipe(partial(timm_network, "convnext_atto"), ("linalg",)),
+    "vit_tiny": Recipe(partial(timm_network, "vit_tiny_patch16_224"), ("linalg",)),
 }
 SMALL = {
     "resnet": Recipe(small_resnet),

@@ -26,6 +26,7 @@ import scipy.sparse as sp
 import torch
 
 import peers
+import wide
 from workloads import Workload, catalogue
 
 
@@ -74,6 +75,12 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="cpu, gpu or an adapter's name")
     parser.add_argument("--seed", type=int, default=0, help="any but 0 draws other sizes")
     parser.add_argument("--models", type=Path, help="a folder written by ../models/export.py")
+    parser.add_argument(
+        "--wide",
+        type=float,
+        metavar="SCALE",
+        help="time the workloads of wide.py, at this many times their size",
+    )
     parser.add_argument("--skip", nargs="*", default=[], help="peers to leave out, or tensel")
     parser.add_argument("--json", type=Path, help="also write every time here")
     parser.add_argument("--at-least", type=float, help="fail if the geometric mean of the speed-ups is lower")
@@ -81,8 +88,12 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.set_num_threads(peers.THREADS)
 
+    if options.wide:
+        workloads = wide.catalogue(options.seed, options.wide)
+    else:
+        workloads = catalogue(options.seed, options.models)
     table, speedups, broken = {}, defaultdict(list), 0
-    for name, build in catalogue(options.seed, options.models):
+    for name, build in workloads:
         if not re.search(options.match, name):
             continue
         times, failures = measure(build(), options)

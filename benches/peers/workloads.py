@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
-ELEMENT = {"float32": "f32", "int8": "i8", "int32": "i32"}
+ELEMENT = {f"float{n}": f"f{n}" for n in (16, 32, 64)} | {f"int{n}": f"i{n}" for n in (8, 16, 32, 64)}
 NCHW, NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
@@ -66,8 +66,8 @@ def const_shape(name: str, values: list[int]) -> str:
 
 
 def dense(rng: np.random.Generator, shape: Any, dtype: str = "float32") -> np.ndarray:
-    if dtype == "float32":
-        return rng.standard_normal(shape, dtype=np.float32)
+    if dtype.startswith("float"):
+        return rng.standard_normal(shape, dtype=np.float32).astype(dtype)
     return rng.integers(-128, 128, shape).astype(dtype)
 
 
@@ -142,7 +142,8 @@ def pool(
     far = [pad - (n + 2 * pad - window) % stride for n in shape[1:3]]
     function = channels_last(lambda t: reduce(t, window, stride, pad))
     y = on_cpu(function, x.astype(np.float32))
-    y = y if dtype == "float32" else np.round(y).astype(dtype)
+    is_float = dtype.startswith("float")
+    y = (y if is_float else np.round(y)).astype(dtype)
     attributes = (
         f"kernel = array<i64: {window}, {window}>, stride = array<i64: {stride}, {stride}>, "
         f"pad = array<i64: {pad}, {far[0]}, {pad}, {far[1]}>"
@@ -152,10 +153,12 @@ def pool(
     else:
         zero = np.zeros(1, dtype)
         body = const("zp", zero) + (
-            f"  %r = tosa.avg_pool2d %a0, %zp, %zp {{acc_type = {'f32' if dtype == 'float32' else 'i32'}, "
+            f"  %r = tosa.avg_pool2d %a0, %zp, %zp {{acc_type = {'f32' if is_float else 'i32'}, "
             f"{attributes}}} : ({type_of(x)}, {type_of(zero)}, {type_of(zero)}) -> {type_of(y)}"
         )
-    bound = 0 if kind == "max" else 1e-5 if dtype == "float32" else 1  # TOSA rounds ties its own way
+    bound = (
+        0 if kind == "max" else {"float32": 1e-5, "float16": 2e-3}.get(dtype, 1)
+    )  # TOSA rounds ties its own way
     work = Workload(main([type_of(x)], type_of(y), body), [x], y, bound)
     options: dict[str, Any] = {
         "filterHeight": window,
@@ -164,8 +167,9 @@ def pool(
         "strideW": stride,
     }
     options["padding"] = 0 if pad else 1  # SAME or VALID
-    work.litert = Op("MAX_POOL_2D" if kind == "max" else "AVERAGE_POOL_2D", [x], attributes=options)
-    if dtype == "float32":
+    if dtype != "float16":
+        work.litert = Op("MAX_POOL_2D" if kind == "max" else "AVERAGE_POOL_2D", [x], attributes=options)
+    if is_float:
         work.torch = function
         options = {"kernel_shape": [window] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
         work.onnx = Op("MaxPool" if kind == "max" else "AveragePool", [x.transpose(NCHW).copy()], [], options)
@@ -260,10 +264,10 @@ def gated(rng: np.random.Generator, shape: Any) -> Workload:
     return Workload(main([t, t], t, body), [x, g], on_cpu(function, x, g), 1e-4, torch=function)
 
 
-def filled(result: str) -> str:
-    return f"""  %zero = arith.constant 0.0 : f32
+def filled(result: str, element: str = "f32", value: str = "") -> str:
+    return f"""  %zero = arith.constant {value or ("0.0" if element[0] == "f" else "0")} : {element}
   %e = tensor.empty() : {result}
-  %z = linalg.fill ins(%zero : f32) outs(%e : {result}) -> {result}\n"""
+  %z = linalg.fill ins(%zero : {element}) outs(%e : {result}) -> {result}\n"""
 
 
 def matmul(rng: np.random.Generator, m: int, k: int, n: int) -> Workload:
