@@ -11,6 +11,7 @@ use crate::block::{Epilogue, Tile, epilogue};
 use crate::launch::{Launch, Method};
 use crate::loops::{self, Point, even_part};
 use crate::memory::cast;
+use crate::simd::reducer::{Reducer, Sum};
 use crate::simd::*;
 use crate::team::Team;
 
@@ -95,30 +96,45 @@ fn multiply<S: Isa>(
     len: usize,
 ) {
     let (lanes, zero, count) = (simd.lanes::<f32>(), simd.splat(0_f32), to.len());
-    let (scales, starts, tail) =
-        (&scales[..count], [&starts[0][..count], &starts[1][..count]], simd.first::<f32>(len % lanes));
-    for index in 0..count {
-        for (run, starts) in [(a, starts[0]), (b, starts[1])] {
-            let ahead = run.as_ptr().wrapping_add(starts[(index + LOOKAHEAD).min(count - 1)].get() as usize);
-            simd.prefetch(ahead);
-            simd.prefetch(ahead.wrapping_add(16));
-        }
-        let (first_a, first_b, mut sums, mut at) =
-            (starts[0][index].get() as usize, starts[1][index].get() as usize, [zero; 4], 0);
-        while at + 4 * lanes <= len {
-            let [a, b]: [[S::f32s; 4]; 2] =
-                [simd.load_strided(a, first_a + at, lanes), simd.load_strided(b, first_b + at, lanes)];
-            unrolled!(vector in 4, sums[vector] = a[vector].mul_add(b[vector], sums[vector]));
-            at += 4 * lanes;
-        }
-        let mut sum = if at > 0 { (sums[0] + sums[1]) + (sums[2] + sums[3]) } else { zero };
-        while at + lanes <= len {
-            sum = simd.load(a, first_a + at).mul_add(simd.load(b, first_b + at), sum);
-            at += lanes;
-        }
-        if at < len {
-            sum += tail.select(simd.load(a, first_a + at) * simd.load(b, first_b + at), zero);
-        }
-        to[index].set(sum.reduce_sum() * scales[index].get());
+    let (starts, whole) = ([&starts[0][..count], &starts[1][..count]], (len - 1) / lanes * lanes);
+    let tail = simd.first::<f32>(len - whole);
+    for first in simd.steps::<f32>(count) {
+        let sums = <Sum as Reducer<f32>>::across_each(
+            simd,
+            #[inline(always)]
+            |lane| {
+                let index = first + lane;
+                if index >= count {
+                    return zero;
+                }
+                let (first_a, first_b) = (starts[0][index].get() as usize, starts[1][index].get() as usize);
+                let later = (index + LOOKAHEAD).min(count - 1);
+                for (run, starts) in [(a, starts[0]), (b, starts[1])] {
+                    let ahead = run.as_ptr().wrapping_add(starts[later].get() as usize);
+                    unrolled!(line in 4, simd.prefetch(ahead.wrapping_add((16 * line).min(len - 1))));
+                }
+                let mut sum =
+                    tail.select(simd.load(a, first_a + whole) * simd.load(b, first_b + whole), zero);
+                let mut at = 0;
+                if whole >= 4 * lanes {
+                    let mut sums = [zero; 4];
+                    while at + 4 * lanes <= whole {
+                        let [a, b]: [[S::f32s; 4]; 2] = [
+                            simd.load_strided(a, first_a + at, lanes),
+                            simd.load_strided(b, first_b + at, lanes),
+                        ];
+                        unrolled!(vector in 4, sums[vector] = a[vector].mul_add(b[vector], sums[vector]));
+                        at += 4 * lanes;
+                    }
+                    sum += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+                }
+                unrolled!(vector in 3, if at + vector * lanes < whole {
+                    let at = at + vector * lanes;
+                    sum = simd.load(a, first_a + at).mul_add(simd.load(b, first_b + at), sum);
+                });
+                sum
+            },
+        );
+        simd.store_first(to, first, count - first, sums * simd.load(scales, first));
     }
 }

@@ -1,7 +1,8 @@
 //! The common epilogues of products and convolutions, applied to sums that are still in registers.
 //!
 //! For floats that is `clamp((sum + bias) * scale + shift + addend)`, and for integers a [`Rescale`] of
-//! `sum + bias`. Any part may be missing. Only the addend may change from row to row.
+//! `sum + bias`. Any part may be missing. Only the addend may change from row to row. Floats may then go
+//! through an activation, while they are still in the cache.
 
 use std::cell::Cell;
 
@@ -11,10 +12,12 @@ use tensel_core::kernel::{Access, Affine, Nest, Source};
 use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
 
 use crate::block::epilogue::{is_supplied, only_store};
+use crate::chain::Chain;
 use crate::launch::{Launch, Preparation};
 use crate::memory::cast;
 use crate::pattern::{self, Rescale};
 use crate::prelude::Tables;
+use crate::simd::product::Sums;
 use crate::simd::rescale::{Output, Scaler};
 use crate::simd::*;
 use crate::team::Team;
@@ -23,6 +26,7 @@ pub struct Fused {
     store: Rows,
     addend: Option<Rows>,
     finish: Finish,
+    activation: Option<Chain>,
     /// The bias, then the scale and shift or the multiplier and shift.
     tables: Tables,
 }
@@ -71,14 +75,14 @@ impl Rows {
 }
 
 /// Takes an epilogue apart, from its result inwards.
-struct Chain<'a> {
+struct Peeler<'a> {
     nest: &'a mut Nest,
     node: NodeId,
     from_sum: Vec<bool>,
     by_row: Vec<bool>,
 }
 
-impl Chain<'_> {
+impl Peeler<'_> {
     /// If the node applies `op` to something made of the sum and something else, steps inside and gives the
     /// latter, provided that it changes with the rows just as `by_row` says.
     fn peel(&mut self, op: BinaryOp, by_row: bool) -> Option<NodeId> {
@@ -107,11 +111,20 @@ impl Fused {
         rows: &[usize],
         columns: usize,
     ) -> Result<Option<Self>> {
-        let mut rest = rest.clone();
-        let Some((store, addend, finish, nodes)) = Self::recognize(&mut rest, ty, rows, columns) else {
-            return Ok(None);
-        };
-        Ok(Some(Self { store, addend, finish, tables: Tables::new(preparation, &rest, &nodes, columns)? }))
+        let (mut rest, mut activation) = (rest.clone(), None);
+        let found = Self::recognize(&mut rest, ty, rows, columns).or_else(|| {
+            let (chain, input) = Chain::find(&rest.body, only_store(&rest)?.1)?;
+            (activation, rest.stores[0].value) = (Some(chain), input);
+            Self::recognize(&mut rest, ty, rows, columns)
+        });
+        let Some((store, addend, finish, nodes)) = found else { return Ok(None) };
+        Ok(Some(Self {
+            store,
+            addend,
+            finish,
+            activation,
+            tables: Tables::new(preparation, &rest, &nodes, columns)?,
+        }))
     }
 
     fn recognize(
@@ -128,27 +141,27 @@ impl Fused {
             source.affines().iter().any(|affine| affine.loops().any(|l| rows.contains(&l)))
         });
         let [zero, one] = [-0.0, 1.0].map(|value| nest.body.constant(Scalar::from_f64(ty, value)));
-        let (mut chain, mut addend) = (Chain { nest, node, from_sum, by_row }, None);
+        let (mut peeler, mut addend) = (Peeler { nest, node, from_sum, by_row }, None);
         let (finish, factor, shift) = if (ty, result) == (ScalarType::F32, ScalarType::F32) {
             let [least, greatest] =
-                pattern::peel_clamp(&chain.nest.body, &mut chain.node).map(|bound| bound as f32);
-            let shift = chain.peel_terms(zero);
-            if let Some(load) = chain.peel(BinaryOp::Add, true) {
-                addend = Some(Rows::new(chain.nest, chain.nest.as_load(load)?, rows, columns)?);
+                pattern::peel_clamp(&peeler.nest.body, &mut peeler.node).map(|bound| bound as f32);
+            let shift = peeler.peel_terms(zero);
+            if let Some(load) = peeler.peel(BinaryOp::Add, true) {
+                addend = Some(Rows::new(peeler.nest, peeler.nest.as_load(load)?, rows, columns)?);
             }
-            let shift = chain.peel_terms(shift);
-            (Finish::Float { least, greatest }, chain.peel(BinaryOp::Mul, false).unwrap_or(one), shift)
+            let shift = peeler.peel_terms(shift);
+            (Finish::Float { least, greatest }, peeler.peel(BinaryOp::Mul, false).unwrap_or(one), shift)
         } else if (ty, result) == (ScalarType::I32, ScalarType::I8) {
             let Rescale { args: [value, multiplier, shift], double_round, output } =
-                Rescale::find(&chain.nest.body, node)?;
-            let is_fixed = |node: NodeId| !chain.from_sum[node.index()] && !chain.by_row[node.index()];
-            (is_fixed(multiplier) && is_fixed(shift)).then(|| chain.node = value)?;
+                Rescale::find(&peeler.nest.body, node)?;
+            let is_fixed = |node: NodeId| !peeler.from_sum[node.index()] && !peeler.by_row[node.index()];
+            (is_fixed(multiplier) && is_fixed(shift)).then(|| peeler.node = value)?;
             (Finish::Bytes { output, double_round }, multiplier, shift)
         } else {
             (result == ty).then_some((Finish::Plain, one, zero))?
         };
-        let bias = chain.peel_terms(zero);
-        (is_supplied(chain.nest, chain.node) && chain.nest.body[chain.node].ty == ty).then_some((
+        let bias = peeler.peel_terms(zero);
+        (is_supplied(peeler.nest, peeler.node) && peeler.nest.body[peeler.node].ty == ty).then_some((
             store,
             addend,
             finish,
@@ -162,6 +175,15 @@ impl Fused {
 
     pub fn addend(&self) -> Option<usize> {
         self.addend.as_ref().map(|rows| rows.operand)
+    }
+
+    /// Call this once the rows from `point` on have been stored.
+    #[inline]
+    pub fn activate(&self, launch: &Launch, point: &[usize], size: [usize; 2]) {
+        if let Some(chain) = &self.activation {
+            let values = &launch.operand(self.store.operand)[self.store.address.at(point) as usize..];
+            chain.apply(launch.level, values, size, self.store.step);
+        }
     }
 
     /// The target of the rows from `point` on, and of `columns` columns.
@@ -194,76 +216,58 @@ impl<'a> Target<'a> {
         self.tables[0]
     }
 
-    /// Finishes `ROWS` by `VECTORS` vectors from `[row, column]` on, of which `rows` rows exist. Only the
-    /// last vector of a row may reach past the columns.
+    /// `VECTORS` vectors of columns from `first` on. Only the last may reach past the columns.
     #[inline(always)]
-    pub fn store<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    pub fn vectors<S: Isa, const VECTORS: usize>(
         &self,
         simd: S,
-        sums: [[S::i32s; VECTORS]; ROWS],
-        [first_row, first_column]: [usize; 2],
-        rows: usize,
-        is_float: bool,
-    ) {
-        unrolled!(vector in VECTORS, {
-            let (column, mut own) = (first_column + vector * simd.lanes::<i32>(), [sums[0][0]; ROWS]);
-            unrolled!(row in ROWS, own[row] = sums[row][vector]);
-            let count = if vector + 1 < VECTORS { simd.lanes::<i32>() } else { self.columns - column };
-            self.column(simd, column, count, is_float).store(own, first_row, rows);
-        });
+        first: usize,
+        sums: Sums,
+    ) -> [Column<'a, S>; VECTORS] {
+        let lanes = simd.lanes::<i32>();
+        let mut columns = [self.column(simd, first + (VECTORS - 1) * lanes, sums); VECTORS];
+        unrolled!(vector in VECTORS - 1, columns[vector] = self.column(simd, first + vector * lanes, sums));
+        columns
     }
 
-    /// Finishes one vector of columns, asking for the sums of each row in turn.
+    /// The vector of columns from `first` on.
     #[inline(always)]
-    pub fn store_column<S: Isa>(
-        &self,
-        simd: S,
-        column: usize,
-        rows: usize,
-        is_float: bool,
-        mut sum: impl FnMut(usize) -> S::i32s,
-    ) {
-        let (column, whole) = (self.column(simd, column, self.columns - column, is_float), rows - rows % 4);
-        for row in Steps::new(whole, 4) {
-            column.store([sum(row), sum(row + 1), sum(row + 2), sum(row + 3)], row, 4);
-        }
-        for row in whole..rows {
-            column.store([sum(row)], row, 1);
-        }
-    }
-
-    #[inline(always)]
-    fn column<S: Isa>(&self, simd: S, first: usize, count: usize, is_float: bool) -> Column<'_, S> {
+    pub fn column<S: Isa>(&self, simd: S, first: usize, sums: Sums) -> Column<'a, S> {
+        let count = simd.lanes::<i32>().min(self.columns - first);
         let [_, factors, shifts] = self.tables;
         let finish = match self.finish {
-            Finish::Float { least, greatest } if is_float => {
+            Finish::Float { least, greatest } if sums == Sums::Float => {
                 let (scale, shift) =
                     (simd.load(factors, first).bitcast(), simd.load(shifts, first).bitcast());
                 Loaded::Float { scale, shift, least: simd.splat(least), greatest: simd.splat(greatest) }
             }
-            Finish::Bytes { output, double_round } if !is_float => Loaded::Bytes(Scaler::new(
+            Finish::Bytes { output, double_round } if sums == Sums::Quantized => Loaded::Bytes(Scaler::new(
                 simd,
-                simd.load(factors, first),
-                simd.load(shifts, first),
+                [simd.load(factors, first), simd.load(shifts, first)],
+                count,
                 double_round,
                 output,
             )),
             _ => Loaded::Plain,
         };
-        Column { simd, target: self, first, count, finish }
+        Column { simd, to: self.to, step: self.step, addend: self.addend, first, count, finish }
     }
 }
 
 /// One vector of a target's columns.
-struct Column<'a, S: Isa> {
+#[derive(Clone, Copy)]
+pub struct Column<'a, S: Isa> {
     simd: S,
-    target: &'a Target<'a>,
+    to: &'a [Cell<u8>],
+    step: usize,
+    addend: Option<(&'a [Cell<f32>], usize)>,
     first: usize,
     count: usize,
     finish: Loaded<S>,
 }
 
 /// A [`Finish`], with its parameters in registers.
+#[derive(Clone, Copy)]
 enum Loaded<S: Isa> {
     Plain,
     Float { scale: S::f32s, shift: S::f32s, least: S::f32s, greatest: S::f32s },
@@ -271,34 +275,53 @@ enum Loaded<S: Isa> {
 }
 
 impl<S: Isa> Column<'_, S> {
+    /// Finishes the first `rows` rows, asking for the sums of each in turn.
+    #[inline(always)]
+    pub fn store_rows(&self, rows: usize, kind: Sums, mut sum: impl FnMut(usize) -> S::i32s) {
+        for row in Steps::new(rows - rows % 4, 4) {
+            self.store([sum(row), sum(row + 1), sum(row + 2), sum(row + 3)], row, 4, kind);
+        }
+        for row in rows - rows % 4..rows {
+            self.store([sum(row)], row, 1, kind);
+        }
+    }
+
     /// Finishes the sums of the rows from `first_row` on, of which `rows` exist.
     #[inline(always)]
-    fn store<const ROWS: usize>(&self, mut sums: [S::i32s; ROWS], first_row: usize, rows: usize) {
+    pub fn store<const ROWS: usize>(
+        &self,
+        mut sums: [S::i32s; ROWS],
+        first_row: usize,
+        rows: usize,
+        kind: Sums,
+    ) {
         let simd = self.simd;
         match &self.finish {
-            Loaded::Plain => self.write::<i32, ROWS>(sums, first_row, rows),
-            &Loaded::Float { scale, shift, least, greatest } => {
+            &Loaded::Float { scale, shift, least, greatest } if kind == Sums::Float => {
                 let mut values = [scale; ROWS];
                 unrolled!(row in ROWS, values[row] = sums[row].bitcast::<S::f32s>().mul_add(scale, shift));
-                if let Some((addend, step)) = self.target.addend {
+                if let Some((addend, step)) = self.addend {
                     unrolled!(row in ROWS, values[row] += simd.load(addend, (first_row + row.min(rows - 1)) * step + self.first));
                 }
                 unrolled!(row in ROWS, sums[row] = simd.at_most(simd.at_least(values[row], least), greatest).bitcast());
                 self.write::<i32, ROWS>(sums, first_row, rows);
             }
-            Loaded::Bytes(scaler) => self.write::<u8, ROWS>(scaler.apply(sums), first_row, rows),
+            Loaded::Bytes(scaler) if kind == Sums::Quantized => {
+                self.write::<u8, ROWS>(scaler.apply(sums), first_row, rows)
+            }
+            _ => self.write::<i32, ROWS>(sums, first_row, rows),
         }
     }
 
     #[inline(always)]
     fn write<T: Lane, const ROWS: usize>(&self, values: [S::i32s; ROWS], first_row: usize, rows: usize) {
-        let (simd, to, step) = (self.simd, cast::<u8, T>(self.target.to), self.target.step);
+        let (simd, to, step) = (self.simd, cast::<u8, T>(self.to), self.step);
         let at = first_row * step + self.first;
         if rows >= ROWS && self.count >= simd.lanes::<i32>() {
             return simd.store_narrowed_rows(to, at, step, values);
         }
         unrolled!(row in ROWS, if row < rows {
-            simd.store_first(to, at + row * step, self.count.min(simd.lanes::<i32>()), simd.narrowed::<T>(values[row]));
+            simd.store_at_most(to, at + row * step, self.count, simd.narrowed::<T>(values[row]));
         });
     }
 }

@@ -4,6 +4,7 @@
 //! faster for one structure each. `docs/cpu-runtime.md` tells how they work.
 
 mod block;
+mod chain;
 mod contraction;
 mod dots;
 mod fused;
@@ -22,6 +23,7 @@ mod select;
 mod simd;
 mod softmax;
 mod sort;
+mod stage;
 mod team;
 mod window;
 mod winograd;

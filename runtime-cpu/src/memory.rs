@@ -42,6 +42,7 @@ impl Buffer {
     pub(crate) fn zeroed(len: usize) -> Result<Self> {
         let alignment = if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { LINE };
         let padded = len.saturating_add(SLACK + alignment) / alignment * alignment;
+
         let bytes = bytemuck::try_zeroed_slice_box::<u8>(padded.saturating_add(alignment))
             .map_err(|()| error!(Limit, "out of memory: cannot allocate {len} bytes"))?;
         let allocation = NonNull::from(Box::leak(bytes));
@@ -50,8 +51,10 @@ impl Buffer {
         let start = unsafe { first.add(first.addr().get().wrapping_neg() % alignment) };
         #[cfg(target_os = "linux")]
         if alignment == HUGE_PAGE {
+            // The last huge page is worth its memory only if most of it is used.
+            let huge = (len + HUGE_PAGE / 4) / HUGE_PAGE * HUGE_PAGE;
             // SAFETY: the range is ours, and this advice leaves its contents alone.
-            unsafe { libc::madvise(start.as_ptr().cast(), padded, libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start.as_ptr().cast(), huge, libc::MADV_HUGEPAGE) };
         }
         Ok(Self { allocation: Some(allocation), start, len, reach: len + SLACK })
     }

@@ -10,6 +10,7 @@ use crate::fused::{Fused, Target};
 use crate::launch::{Launch, Preparation};
 use crate::loops;
 use crate::memory::{Scratch, cast};
+use crate::simd::product::Sums;
 use crate::simd::*;
 use crate::team::Team;
 
@@ -20,6 +21,8 @@ pub struct Outlet {
     extents: Vec<usize>,
     /// The most columns that come at a time.
     pitch: usize,
+    /// The bytes of a sum.
+    size: usize,
 }
 
 enum Way {
@@ -41,16 +44,19 @@ impl Outlet {
         nest: &Nest,
         rows: &[usize],
         (column, pitch): (usize, usize),
+        sums: Sums,
     ) -> Result<Self> {
         let (rest, ty) = (epilogue::remainder(nest), nest.body[nest.folds[0].term].ty);
-        let way = match Fused::new(preparation, &rest, ty, rows, column)? {
+        let fused =
+            if sums == Sums::Plain { None } else { Fused::new(preparation, &rest, ty, rows, column)? };
+        let way = match fused {
             Some(fused) => Way::Registers(fused),
             None => {
                 let tile = Tile::new(rows.last().map(|&l| (l, Self::height(pitch))), Some((column, pitch)));
                 Way::Blocks(Epilogue::of_lent_blocks(preparation.kernel, &rest, tile, ty))
             }
         };
-        Ok(Self { way, rows: rows.to_vec(), extents: nest.extents.clone(), pitch })
+        Ok(Self { way, rows: rows.to_vec(), extents: nest.extents.clone(), pitch, size: ty.size() })
     }
 
     fn height(pitch: usize) -> usize {
@@ -78,7 +84,7 @@ impl Outlet {
             Way::Registers(_) => Drain { outlet: self, launch, finisher: None, sums: &[] },
             Way::Blocks(epilogue) => {
                 let (finisher, sums) =
-                    (Some(epilogue.start(launch, scratch)), scratch.take(rows * self.pitch * 4));
+                    (Some(epilogue.start(launch, scratch)), scratch.take(rows * self.pitch * self.size));
                 Drain { outlet: self, launch, finisher, sums }
             }
         }
@@ -91,14 +97,20 @@ impl<'a> Drain<'a> {
     pub fn target(&self, point: &[usize], columns: usize) -> Target<'a> {
         match &self.outlet.way {
             Way::Registers(fused) => fused.target(self.launch, point, columns),
-            Way::Blocks(_) => Target::plain(self.sums, self.outlet.pitch, columns),
+            Way::Blocks(_) => {
+                let lanes = self.outlet.size / 4;
+                Target::plain(self.sums, self.outlet.pitch * lanes, columns * lanes)
+            }
         }
     }
 
     /// Does what storing them left undone.
     #[inline]
     pub fn flush(&mut self, point: &[usize], rows: usize, columns: usize) {
-        self.finish_blocks(self.sums, point, rows, columns);
+        match &self.outlet.way {
+            Way::Registers(fused) => fused.activate(self.launch, point, [rows, columns]),
+            Way::Blocks(_) => self.finish_blocks(self.sums, point, rows, columns),
+        }
     }
 
     /// Stores and finishes sums of `f32` that are in memory, with the outlet's pitch and without their bias.
@@ -109,15 +121,14 @@ impl<'a> Drain<'a> {
         let (target, sums, pitch) = (self.target(point, columns), cast::<u8, f32>(sums), self.outlet.pitch);
         vectorized!(self.launch.level, |simd| for column in simd.steps::<f32>(columns) {
             let bias = simd.load(cast::<i32, f32>(target.bias()), column);
-            target.store_column(
-                simd,
-                column,
+            target.column(simd, column, Sums::Float).store_rows(
                 rows,
-                true,
+                Sums::Float,
                 #[inline(always)]
                 |row| (simd.load(sums, row * pitch + column) + bias).bitcast(),
             );
         });
+        self.flush(point, rows, columns);
     }
 
     #[inline]
@@ -127,7 +138,7 @@ impl<'a> Drain<'a> {
         while done < rows {
             let run = outlet.rows.last().map_or(1, |&l| outlet.extents[l] - point[l]);
             let count = run.min(rows - done).min(Outlet::height(outlet.pitch));
-            finisher.finish_lent(&sums[done * outlet.pitch * 4..], &point, [count, columns]);
+            finisher.finish_lent(&sums[done * outlet.pitch * outlet.size..], &point, [count, columns]);
             loops::advance(&mut point, &outlet.rows, &outlet.extents, count);
             done += count;
         }

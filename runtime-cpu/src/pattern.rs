@@ -56,6 +56,14 @@ pub struct Rescale {
 }
 
 impl Rescale {
+    /// The bits that it shifts left by, if it does nothing else.
+    pub fn as_left_shift(&self, body: &Body<Source>) -> Option<i64> {
+        let [multiplier, shift] =
+            [body.as_const(self.args[1])?, body.as_const(self.args[2])?].map(Scalar::as_i64);
+        let is_bare = matches!(self.output, Output { zero_point: 0, least: i32::MIN, greatest: i32::MAX });
+        (is_bare && multiplier == 1 << 30 && (1..=30).contains(&shift)).then_some(30 - shift)
+    }
+
     pub fn find(body: &Body<Source>, mut node: NodeId) -> Option<Self> {
         let ty = body[node].ty;
         let mut outer = [f64::NEG_INFINITY, f64::INFINITY];

@@ -75,21 +75,85 @@ impl Softmax {
         let greatest = simd
             .splat(combine_run::<S, f32, Greatest>(simd, from, 0, len, simd.splat(self.floor)).reduce_max());
         let (mut sums, last) = (simd.splat(0_f32), (len - 1) / simd.lanes::<f32>() * simd.lanes::<f32>());
-        for at in simd.steps::<f32>(last) {
+        let (lanes, ahead) = (simd.lanes::<f32>(), len.clamp(256, 4096));
+        let whole = last - last % (4 * lanes);
+        for at in Steps::new(whole, 4 * lanes) {
             // The next row usually follows this one.
-            simd.prefetch(from.as_ptr().wrapping_add(at + len.clamp(256, 4096)));
-            simd.prefetch(to.as_ptr().wrapping_add(at + len.clamp(256, 4096)));
-            let power = math::exp_of_small(simd, simd.load(from, at) - greatest);
+            unrolled!(index in 4, {
+                simd.prefetch(from.as_ptr().wrapping_add(at + index * lanes + ahead));
+                simd.prefetch(to.as_ptr().wrapping_add(at + index * lanes + ahead));
+            });
+            let elements = simd.load_strided::<f32, 4>(from, at, lanes);
+            let powers = math::exp_of_small(simd, each!(elements in 4, elements - greatest));
+            simd.store_strided(kept, at, lanes, &powers);
+            sums += (powers[0] + powers[1]) + (powers[2] + powers[3]);
+        }
+        for at in (whole..last).step_by(lanes) {
+            simd.prefetch(from.as_ptr().wrapping_add(at + ahead));
+            simd.prefetch(to.as_ptr().wrapping_add(at + ahead));
+            let [power] = math::exp_of_small(simd, [simd.load(from, at) - greatest]);
             simd.store(kept, at, power);
             sums += power;
         }
-        let power = math::exp_of_small(simd, simd.load(from, last) - greatest);
+        let [power] = math::exp_of_small(simd, [simd.load(from, last) - greatest]);
         let scale =
             (sums + simd.first::<f32>(len - last).select(power, simd.splat(0_f32))).reduce_sum().recip();
         for at in simd.steps::<f32>(last) {
             simd.store(to, at, simd.load(kept, at) * scale);
         }
         simd.store_first(to, last, len - last, power * scale);
+    }
+
+    /// `to` and `from` are where the first row starts, and the step to the next.
+    #[inline(always)]
+    fn rows<S: Isa>(
+        &self,
+        simd: S,
+        launch: &Launch,
+        [to, from]: [(usize, usize); 2],
+        count: usize,
+        kept: &[Cell<f32>],
+    ) {
+        let (len, image, result) = (
+            self.extents[self.outer.len()],
+            launch.operand(self.from.operand),
+            launch.operand(self.to.operand),
+        );
+        let whole = if len <= simd.lanes::<f32>() { count - count % 4 } else { 0 };
+        for row in Steps::new(whole, 4) {
+            let first = from.0 + row * from.1;
+            let rows = Padded::new(image, first..first + 3 * from.1 + len);
+            self.short_rows(simd, (&result[to.0 + row * to.1..], to.1), (&rows, from.1), len);
+        }
+        for row in whole..count {
+            let (to, first) = (&result[to.0 + row * to.1..], from.0 + row * from.1);
+            self.row(
+                simd,
+                to,
+                &Padded::new(image, first..first + len),
+                if len <= KEPT { kept } else { to },
+                len,
+            );
+        }
+    }
+
+    /// Rows of one vector at most go a few at a time. `to` and `from` have the step between rows.
+    #[inline(always)]
+    fn short_rows<S: Isa>(
+        &self,
+        simd: S,
+        to: (&[Cell<f32>], usize),
+        from: (&[Cell<f32>], usize),
+        len: usize,
+    ) {
+        let (used, floor, zero) = (simd.first::<f32>(len), simd.splat(self.floor), simd.splat(0_f32));
+        let rows = simd.load_strided::<f32, 4>(from.0, 0, from.1);
+        let powers = math::exp_of_small(
+            simd,
+            each!(rows in 4, used.select(rows - used.select(rows, floor).max(floor).reduce_max(), zero)),
+        );
+        let results = each!(powers in 4, powers * used.select(powers, zero).reduce_sum().recip());
+        unrolled!(row in 4, simd.store_at_most(to.0, row * to.1, len, results[row]));
     }
 }
 
@@ -109,18 +173,20 @@ impl Method for Softmax {
                 (scratch.take(len.min(KEPT)), smallvec![0; self.extents.len()]);
             for rows in tasks {
                 loops::place(&mut point, &self.outer, &self.extents, rows.start);
-                for _ in rows {
-                    let [to, from] = [&self.to, &self.from].map(|access| access.address.at(&point) as usize);
-                    let from = &*Padded::new(launch.operand(self.from.operand), from..from + len);
-                    let to = &launch.operand(self.to.operand)[to..];
-                    vectorized!(launch.level, |simd| self.row(
-                        simd,
-                        to,
-                        from,
-                        if len <= KEPT { kept } else { to },
-                        len
-                    ));
-                    loops::advance(&mut point, &self.outer, &self.extents, 1);
+                let mut left = rows.len();
+                while left > 0 {
+                    // The rows along the last outer loop are evenly spaced.
+                    let along = self
+                        .outer
+                        .last()
+                        .filter(|&&l| self.from.address.steps[l] > 0 && self.to.address.steps[l] > 0);
+                    let count = along.map_or(1, |&l| left.min(self.extents[l] - point[l]));
+                    let [to, from] = [&self.to, &self.from].map(|Access { address, .. }| {
+                        (address.at(&point) as usize, along.map_or(0, |&l| address.steps[l] as usize))
+                    });
+                    vectorized!(launch.level, |simd| self.rows(simd, launch, [to, from], count, kept));
+                    loops::advance(&mut point, &self.outer, &self.extents, count);
+                    left -= count;
                 }
             }
         });

@@ -7,6 +7,7 @@ use tensel_core::Result;
 
 use crate::launch::{Launch, Method};
 use crate::memory::Buffer;
+use crate::simd::{Isa, baseline};
 use crate::team::{self, Team};
 
 /// With more buckets than this allows, the lines being filled no longer fit the cache.
@@ -72,13 +73,17 @@ impl Method for Sort {
             }
             team.run(self.chunks, self.len * 4, &|_, tasks| {
                 let (sorted_keys, sorted_origins, origins) =
-                    (sorted_keys.cells(), sorted_origins.cells(), origins.cells());
+                    (sorted_keys.cells::<u32>(), sorted_origins.cells(), origins.cells());
                 for (range, places) in tasks.flatten().map(|chunk| self.chunk(chunk)) {
                     for (index, key) in range.clone().zip(&keys.cells::<u32>()[range]) {
                         let (key, origin) =
                             (key.get(), if pass == 0 { index as u32 } else { origins[index].get() });
                         let next = &places[(key >> shift & mask) as usize];
                         let place = next.replace(next.get() + 1) as usize;
+                        // There are too many buckets for the processor to see where each is going.
+                        for list in [sorted_keys, sorted_origins] {
+                            baseline().prefetch(list.as_ptr().wrapping_add(place + 32));
+                        }
                         sorted_keys[place].set(key);
                         sorted_origins[place].set(origin);
                     }

@@ -14,7 +14,7 @@ mod structure;
 pub use affine::Affine;
 pub use nest::{Access, Fold, Gather, Guard, Nest, Source, Step, Store, Trap};
 pub use resample::{Interpolation, Resample, ResampledAxis, Scale};
-pub use rows::RowKernel;
+pub use rows::{Keep, RowKernel};
 pub use structure::{Contraction, Factor, Relayout, Structure, Window};
 
 use crate::scalar::ScalarType;

@@ -18,8 +18,8 @@ impl Nest {
         nest.with_affines(|_| ())
     }
 
-    /// Keeps the listed loops, in that order.
-    fn with_loops(&self, loops: &[usize]) -> Self {
+    /// Keeps the listed loops, in that order. The outer ones come first.
+    pub fn with_loops(&self, loops: &[usize]) -> Self {
         let mut nest =
             self.with_affines(|affine| affine.steps = loops.iter().map(|&l| affine.steps[l]).collect());
         nest.extents = loops.iter().map(|&l| self.extents[l]).collect();

@@ -178,16 +178,17 @@ impl<B: Backend> Executor<B> {
     /// must be dropped.
     pub async fn call(
         &mut self,
-        arguments: Parts<B::Buffer>,
+        mut arguments: Parts<B::Buffer>,
         console: &mut dyn Console,
     ) -> Result<Parts<B::Buffer>> {
         let plan = Arc::clone(&self.plan);
         // The caller's other holders might let go, and the buffer be reused, before this work is submitted.
         let borrowed: SmallVec<[_; 8]> =
             arguments.buffers.iter().filter(|buffer| buffer.is_shared()).cloned().collect();
-        self.set(&plan.function.arguments, arguments)?;
+        self.set(&plan.function.arguments, &mut arguments)?;
         self.run(&plan.body, console).await?;
-        let mut results = Parts::default();
+        // The emptied lists have room, so a warm call need not allocate.
+        let mut results = arguments;
         for &result in &plan.function.body.yields {
             match result {
                 Value::Scalar(node) => results.scalars.push(self.scalars[node.index()]),
@@ -251,7 +252,7 @@ impl<B: Backend> Executor<B> {
         Ok(())
     }
 
-    fn set(&mut self, registers: &[Value], parts: Parts<B::Buffer>) -> Result<()> {
+    fn set(&mut self, registers: &[Value], parts: &mut Parts<B::Buffer>) -> Result<()> {
         ensure!(
             parts.scalars.len() + parts.buffers.len() == registers.len(),
             Bug,
@@ -261,8 +262,8 @@ impl<B: Backend> Executor<B> {
             registers.iter().filter_map(|value| value.as_scalar()),
             registers.iter().filter_map(|value| value.as_tensor()),
         );
-        scalars.zip(parts.scalars).for_each(|(node, value)| self.scalars[node.index()] = value);
-        for (tensor, mut buffer) in tensors.zip(parts.buffers) {
+        scalars.zip(parts.scalars.drain(..)).for_each(|(node, value)| self.scalars[node.index()] = value);
+        for (tensor, mut buffer) in tensors.zip(parts.buffers.drain(..)) {
             self.pool.adopt(&mut buffer);
             self.tensors[tensor.index()] = Some(buffer);
         }
@@ -324,7 +325,7 @@ impl<B: Backend> Executor<B> {
                     let read = console.read(self.scalars[file.index()].as_i64(), ty).and_then(|value| {
                         Split::new((&value).into(), ty)?.upload(&mut self.backend, &mut parts)
                     });
-                    read.and_then(|()| self.set(results, parts))
+                    read.and_then(|()| self.set(results, &mut parts))
                         .map_err(|error| self.plan.blame(*origin, error))?;
                 }
             }

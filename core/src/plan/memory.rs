@@ -9,12 +9,9 @@ use crate::backend::Backend;
 const PATIENCE: u64 = 4;
 
 /// A backend's buffer, shared by the tensors that are in it.
-pub struct Buffer<M>(Arc<Lease<M>>);
+pub struct Buffer<M>(Option<Arc<Block<M>>>);
 
-struct Lease<M> {
-    block: Option<Block<M>>,
-    home: Weak<Mutex<Vec<Block<M>>>>,
-}
+type FreeList<M> = Mutex<Vec<Arc<Block<M>>>>;
 
 struct Block<M> {
     memory: M,
@@ -22,33 +19,34 @@ struct Block<M> {
     /// Breaks ties, so that every call picks the same buffers.
     serial: u64,
     last_call: u64,
+    home: Weak<FreeList<M>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<M> Drop for Lease<M> {
+impl<M> Drop for Buffer<M> {
+    // If the last two holders let go at the same moment, the memory is simply freed.
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade() {
-            lock(&home).extend(self.block.take());
+        if let Some(mut block) = self.0.take()
+            && let Some(home) = Arc::get_mut(&mut block).and_then(|block| block.home.upgrade())
+        {
+            lock(&home).push(block);
         }
     }
 }
 
 impl<M> Clone for Buffer<M> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(self.0.clone())
     }
 }
 
 impl<M> Buffer<M> {
     /// Wraps `capacity` bytes that belong to no pool.
     pub fn new(memory: M, capacity: usize) -> Self {
-        Self(Arc::new(Lease {
-            block: Some(Block { memory, capacity, serial: u64::MAX, last_call: 0 }),
-            home: Weak::new(),
-        }))
+        Self(Some(Arc::new(Block { memory, capacity, serial: u64::MAX, last_call: 0, home: Weak::new() })))
     }
 
     /// A new buffer on `backend`, with a copy of `bytes`.
@@ -68,22 +66,22 @@ impl<M> Buffer<M> {
         self.block().capacity
     }
 
-    fn block(&self) -> &Block<M> {
-        self.0.block.as_ref().expect("a lease holds its block until it is dropped")
+    fn block(&self) -> &Arc<Block<M>> {
+        self.0.as_ref().expect("a buffer holds its block until it is dropped")
     }
 
     pub(super) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Arc::strong_count(self.block()) > 1
     }
 
     /// A number that no other live buffer has.
     pub(super) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(self.block()).addr()
     }
 }
 
 pub(super) struct Pool<M> {
-    free: Arc<Mutex<Vec<Block<M>>>>,
+    free: Arc<FreeList<M>>,
     serial: u64,
     call: u64,
 }
@@ -106,18 +104,19 @@ impl<M> Pool<M> {
             Some(place) => free.swap_remove(place),
             None => {
                 self.serial += 1;
-                Block { memory: allocate()?, capacity: bytes, serial: self.serial, last_call: 0 }
+                let (serial, home) = (self.serial, Arc::downgrade(&self.free));
+                Arc::new(Block { memory: allocate()?, capacity: bytes, serial, last_call: 0, home })
             }
         };
-        block.last_call = self.call;
-        Ok(Buffer(Arc::new(Lease { block: Some(block), home: Arc::downgrade(&self.free) })))
+        Arc::get_mut(&mut block).expect("nothing else holds a free block").last_call = self.call;
+        Ok(Buffer(Some(block)))
     }
 
     /// Makes a buffer that nothing else holds come back here, and not to a pool that another backend may
     /// draw on before this one has submitted its work.
     pub fn adopt(&self, buffer: &mut Buffer<M>) {
-        if let Some(lease) = Arc::get_mut(&mut buffer.0) {
-            lease.home = Arc::downgrade(&self.free);
+        if let Some(block) = buffer.0.as_mut().and_then(Arc::get_mut) {
+            block.home = Arc::downgrade(&self.free);
         }
     }
 

@@ -9,6 +9,7 @@ use super::ops::Block;
 use super::tile::Area;
 use crate::loops::inside;
 use crate::memory::{SLACK, cast};
+use crate::relayout::{Axis, Brick, transposer};
 use crate::simd::*;
 
 /// A function of the loops, and its steps along the sides of a block.
@@ -93,6 +94,11 @@ impl Place {
         }
     }
 
+    /// Whether its rows are contiguous and unguarded.
+    pub fn is_plain_rows(&self) -> bool {
+        self.address.column_step == 1 && self.guards.is_empty()
+    }
+
     #[inline(always)]
     pub fn region<'a>(&'a self, memory: Block<'a>, point: &'a [usize], area: Area) -> Region<'a> {
         let all_hold = self.guards.iter().all(|(index, extent)| index.at(point).is_within(*extent, area));
@@ -136,8 +142,30 @@ impl<'a> Region<'a> {
         (columns, self.address.row(row) + i64::from(offset))
     }
 
+    /// The rows and columns, as they move from memory to a block, if the rows are contiguous in memory.
+    fn transposed_axes(&self, size: usize) -> Option<[Axis; 2]> {
+        let (Area { rows, columns, pitch }, size) = (self.area, size as i64);
+        let is_plain = self.guards.is_empty() && matches!(self.offsets, Offsets::None);
+        (is_plain
+            && self.address.row_step == 1
+            && self.address.column_step >= rows as i64
+            && rows.min(columns) > 1
+            && rows * columns >= 64)
+            .then_some([
+                Axis { len: rows, from: size, to: pitch as i64 * size },
+                Axis { len: columns, from: self.address.column_step * size, to: size },
+            ])
+    }
+
     /// Fills `block`, with the elements of `fill` where a guard fails.
     pub fn load(&self, level: Level, size: usize, block: Block, fill: Block) {
+        if let Some([rows, columns]) = self.transposed_axes(size) {
+            let (from_at, axes) = (self.address.origin * size as i64, [Axis::SINGLE, rows, columns]);
+            if (from_at + columns.len as i64 * columns.from) as usize + SLACK <= self.memory.len() {
+                let brick = Brick { from: self.memory, to: block, from_at, to_at: 0, axes, size };
+                return transposer(rows, columns, size)(level, &brick);
+            }
+        }
         with_size!(size, |T| vectorized!(level, |simd| self.load_as::<_, T>(simd, cast(block), cast(fill))))
     }
 
@@ -153,7 +181,21 @@ impl<'a> Region<'a> {
             }
             return;
         }
-        for row in 0..area.rows {
+        let (Plane { origin, row_step, .. }, mut done) = (self.address, 0);
+        if let (Offsets::PerRow(offsets), 1, []) = (self.offsets, step, self.guards) {
+            let (offsets, reach) = (&offsets[..area.rows], area.columns + simd.lanes::<T>());
+            let start =
+                |row: usize| (origin + row as i64 * row_step + i64::from(offsets[row].get())) as usize;
+            while done < area.rows && start(done) + reach <= memory.len() {
+                let ahead = memory.as_ptr().wrapping_add(start((done + 8).min(area.rows - 1)));
+                for lane in simd.steps::<T>(area.columns) {
+                    simd.prefetch(ahead.wrapping_add(lane));
+                    simd.store(block, done * area.pitch + lane, simd.load(memory, start(done) + lane));
+                }
+                done += 1;
+            }
+        }
+        for row in done..area.rows {
             let (first, (columns, start)) = (row * area.pitch, self.row(row));
             let (at, start) = (first + columns.start, start + columns.start as i64 * step);
             // Whole vectors may run over into the next row, which is filled after this one.
@@ -194,6 +236,12 @@ impl<'a> Region<'a> {
 
     /// Stores the elements of `block` whose `conditions` hold.
     pub fn store(&self, level: Level, size: usize, block: Block, conditions: Option<Block>) {
+        if let (Some(axes), None) = (self.transposed_axes(size), conditions) {
+            let [columns, rows] = axes.map(|Axis { len, from, to }| Axis { len, from: to, to: from });
+            let (to_at, axes) = (self.address.origin * size as i64, [Axis::SINGLE, rows, columns]);
+            let brick = Brick { from: block, to: self.memory, from_at: 0, to_at, axes, size };
+            return transposer(rows, columns, size)(level, &brick);
+        }
         with_size!(size, |T| vectorized!(level, |simd| self.store_as::<_, T>(simd, cast(block), conditions)))
     }
 

@@ -14,7 +14,8 @@ use super::access::{Linear, Place};
 use super::program::{Action, Direction, Instruction, LAUNCH, Program, Stage, Value};
 use super::tile::{Shape, Tile, loops_of};
 use super::{fold, layout, ops};
-use crate::pattern::Rescale;
+use crate::memory::LINE;
+use crate::pattern::{self, Rescale};
 
 /// What is known of a value.
 #[derive(Clone, Copy)]
@@ -109,16 +110,21 @@ impl<'a> Compiler<'a> {
         let (([store], []) | ([], [store])) = (&program.stores[..], &program.sweep[..]) else { return };
         let Action::Store { place, offsets: None, is_conditional: false } = &store.action else { return };
         let Some(last) = program.results.last() else { return };
-        if self.kernel.operands[place.operand].usage == Usage::Write
-            && matches!(
-                last.action,
-                Action::Apply(_)
-                    | Action::Approximate(_)
-                    | Action::ApplyPerRow(_)
-                    | Action::Rescale(..)
-                    | Action::Lookup { .. }
-            )
-            && (last.values[0], last.loops) == (store.values[2], store.loops)
+        let is_result = self.kernel.operands[place.operand].usage == Usage::Write
+            && (last.values[0], last.loops) == (store.values[2], store.loops);
+        // Gathered rows are copied as whole vectors, so only rows of those may end in the result.
+        let gathers_rows = matches!(last.action, Action::Load { offsets: Some(Shape { rows: true, columns: false }), ref place, .. } if place.is_plain_rows())
+            && self.tile.columns.is_some_and(|side| (side.len * last.size).is_multiple_of(LINE));
+        if is_result
+            && (gathers_rows
+                || matches!(
+                    last.action,
+                    Action::Apply(_)
+                        | Action::Approximate(_)
+                        | Action::ApplyPerRow(_)
+                        | Action::Rescale(..)
+                        | Action::Lookup { .. }
+                ))
         {
             let aim =
                 Instruction { action: Action::Aim(place.clone()), values: [last.values[0]; 4], ..*store };
@@ -208,18 +214,24 @@ impl<'a> Compiler<'a> {
         let (body, mut pending) = (&self.nest.body, vec![root]);
         while let Some(&id) = pending.last() {
             let rescale = Rescale::find(body, id);
-            let args = rescale.as_ref().map_or(&body[id].args[..], |rescale| &rescale.args);
+            let scaled = self.scaled_lookup(id);
+            let fused = rescale
+                .as_ref()
+                .map(|rescale| &rescale.args[..])
+                .or(scaled.as_ref().map(|(_, args)| &args[..]));
+            let args = fused.unwrap_or(&body[id].args);
             if self.nodes[id.index()].is_some() {
                 pending.pop();
             } else if let Some(&missing) = args.iter().find(|arg| self.nodes[arg.index()].is_none()) {
                 pending.push(missing);
             } else {
                 let args: Vec<Value> = args.iter().filter_map(|arg| self.nodes[arg.index()]).collect();
-                self.nodes[id.index()] = Some(match (&body[id].expr, rescale) {
-                    (_, Some(rescale)) => self.rescale(rescale, body[id].ty, &args),
-                    (Expr::Const(value), _) => self.constant(*value),
-                    (Expr::Source(source), _) => self.source(source, body[id].ty, &args),
-                    (Expr::Apply(op), _) => self.apply(*op, body[id].ty, &args),
+                self.nodes[id.index()] = Some(match (&body[id].expr, rescale, scaled) {
+                    (_, Some(rescale), _) => self.rescale(rescale, body[id].ty, &args),
+                    (.., Some((access, _))) => self.lookup(access, ScalarType::F32, &args),
+                    (Expr::Const(value), ..) => self.constant(*value),
+                    (Expr::Source(source), ..) => self.source(source, body[id].ty, &args),
+                    (Expr::Apply(op), ..) => self.apply(*op, body[id].ty, &args),
                 });
             }
         }
@@ -227,6 +239,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn rescale(&mut self, rescale: Rescale, ty: ScalarType, args: &[Value]) -> Value {
+        if let Some(shift) = rescale.as_left_shift(&self.nest.body).filter(|_| ty == ScalarType::I32) {
+            return self.with_constant(BinaryOp::ShiftLeft, args[0], shift);
+        }
         let facts = self.joined(Facts { ty, ..self.facts[args[0]] }, args);
         let scales = self.facts[args[1]].shape.union(self.facts[args[2]].shape);
         let args =
@@ -234,21 +249,44 @@ impl<'a> Compiler<'a> {
         self.emit(Action::Rescale(rescale, (scales != facts.shape).then_some(scales)), facts, &args)
     }
 
+    /// Whether it reads a table that starts at the same place all over the tile.
+    fn is_lookup(&self, access: &Access) -> bool {
+        matches!((&access.gathers[..], &access.guards[..]), ([Gather { stride: 1, .. }], []))
+            && access.address.loops().all(|l| self.tile.shape(1 << l) == Shape::default())
+    }
+
+    /// If the node multiplies a plain load by a lookup: the lookup, its index and the plain load.
+    fn scaled_lookup(&self, node: NodeId) -> Option<(&'a Access, [NodeId; 2])> {
+        let nest = self.nest;
+        let [a, b] = pattern::binary(&nest.body, node, BinaryOp::Mul)
+            .filter(|_| nest.body[node].ty == ScalarType::F32)?;
+        [[a, b], [b, a]].into_iter().find_map(|[table, factor]| {
+            let (access, index) =
+                (nest.as_load(table).filter(|access| self.is_lookup(access))?, nest.body[table].args[0]);
+            // Both loads follow the same loops, so no element is looked up for several factors.
+            let same_loops = nest.as_load(index)?.address.loops().eq(nest.as_load(factor)?.address.loops());
+            (same_loops && nest.body[factor].args.is_empty()).then_some((access, [index, factor]))
+        })
+    }
+
+    /// `args` are the indices, and perhaps factors.
+    fn lookup(&mut self, access: &Access, ty: ScalarType, args: &[Value]) -> Value {
+        let loops = access.address.loops().fold(LAUNCH, |set, l| set | 1 << l);
+        let facts = self.joined(Facts { ty, shape: Shape::default(), loops }, args);
+        let (start, len) = (Linear::new(&access.address, [None; 2]), access.gathers[0].extent);
+        self.emit_expanded(
+            Action::Lookup { operand: access.operand, start, len, is_scaled: args.len() > 1 },
+            facts,
+            args,
+        )
+    }
+
     fn source(&mut self, source: &Source, ty: ScalarType, args: &[Value]) -> Value {
         let loops = LAUNCH | loops_of(source);
         let facts = self.joined(Facts { ty, shape: self.tile.shape(loops), loops }, args);
         let sides = self.tile.loops(facts.shape);
         match *source {
-            Source::Load(Access { operand, ref address, ref gathers, ref guards })
-                if matches!((&gathers[..], &guards[..]), ([Gather { stride: 1, .. }], []))
-                    && self.tile.shape(loops) == Shape::default() =>
-            {
-                self.emit(
-                    Action::Lookup { operand, start: Linear::new(address, sides), len: gathers[0].extent },
-                    facts,
-                    args,
-                )
-            }
+            Source::Load(ref access) if self.is_lookup(access) => self.lookup(access, ty, args),
             Source::Load(ref access) => {
                 let offsets =
                     self.offsets(access, args).map(|offsets| self.fit_offsets(offsets, facts.shape));

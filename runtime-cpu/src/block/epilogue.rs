@@ -94,6 +94,7 @@ pub struct Finisher<'a> {
 
 impl<'a> Finisher<'a> {
     /// Where to put the values of the tile at `point`. Nothing but those may be written.
+    #[inline]
     pub fn block(&self, point: &[usize]) -> Block<'a> {
         match (&self.epilogue.direct, &self.machine) {
             (Some((access, size)), _) => {
@@ -104,7 +105,11 @@ impl<'a> Finisher<'a> {
     }
 
     /// Finishes a tile that [`Tile::of_pixels`] made.
+    #[inline]
     pub fn finish_pixels(&mut self, point: &[usize], pixels: usize) {
+        if self.machine.is_none() {
+            return;
+        }
         let Tile { rows, columns } = self.epilogue.program.tile;
         self.finish(point, rows.and(columns).map_or([1, pixels], |channels| [pixels, channels.len]));
     }

@@ -10,6 +10,9 @@ use crate::memory::cast;
 use crate::simd::reducer::{Greatest, GreatestNumber, Reducer, combine_all, with_reducer};
 use crate::simd::*;
 
+/// How many bytes ahead a long run is fetched.
+const AHEAD: usize = 2048;
+
 /// One step of a fold.
 pub struct Folding<'a> {
     pub terms: Block<'a>,
@@ -84,7 +87,11 @@ pub fn combine_run<S: Isa, T: Lane, R: Reducer<T>>(
             identity,
             sets,
             #[inline(always)]
-            |set| simd.load_strided(terms, first + set * 4 * lanes, lanes),
+            |set| {
+                let at = first + set * 4 * lanes;
+                unrolled!(index in 4, simd.prefetch(terms.as_ptr().wrapping_add(at + index * lanes + AHEAD / size_of::<T>())));
+                simd.load_strided(terms, at, lanes)
+            },
         );
         at += sets * 4 * lanes;
         total = R::combine::<S>(R::combine::<S>(totals[0], totals[1]), R::combine::<S>(totals[2], totals[3]));
@@ -96,27 +103,89 @@ pub fn combine_run<S: Isa, T: Lane, R: Reducer<T>>(
     R::combine::<S>(total, simd.first::<T>(end - at).select(simd.load(terms, at), identity))
 }
 
+/// The same for a count that is hard to predict: up to two vectors take no branch.
+#[inline(always)]
+pub fn combine_short_run<S: Isa, T: Lane, R: Reducer<T>>(
+    simd: S,
+    terms: &[Cell<T>],
+    mut at: usize,
+    mut count: usize,
+    identity: Vector<S, T>,
+) -> Vector<S, T> {
+    let (lanes, mut total) = (simd.lanes::<T>(), identity);
+    while count > 2 * lanes {
+        let [low, high] = simd.load_strided(terms, at, lanes);
+        total = R::combine::<S>(total, R::combine::<S>(low, high));
+        (at, count) = (at + 2 * lanes, count - 2 * lanes);
+    }
+    let ([low, high], used) = (simd.load_strided(terms, at, lanes), (1_u64 << count) - 1);
+    total = simd.mask::<T>(used).select(R::combine::<S>(total, low), total);
+    simd.mask::<T>(used >> lanes).select(R::combine::<S>(total, high), total)
+}
+
+/// Combines each row into `accumulators`. A few go at a time, so that memory is read nearly in order.
+#[inline(always)]
+fn combine_rows<S: Isa, T: Lane, R: Reducer<T>>(
+    simd: S,
+    accumulators: &[Cell<T>],
+    terms: &[Cell<T>],
+    [rows, columns, pitch]: [usize; 3],
+) {
+    let join = R::combine::<S>;
+    for row in Steps::new(rows - rows % 4, 4) {
+        for column in simd.steps::<T>(columns) {
+            let (at, ahead) = (row * pitch + column, (4 * pitch).max(AHEAD / size_of::<T>()));
+            unrolled!(index in 4, simd.prefetch(terms.as_ptr().wrapping_add(at + index * pitch + ahead)));
+            let [a, b, c, d] = simd.load_strided(terms, at, pitch);
+            simd.store(
+                accumulators,
+                column,
+                join(simd.load(accumulators, column), join(join(a, b), join(c, d))),
+            );
+        }
+    }
+    for row in rows - rows % 4..rows {
+        for column in simd.steps::<T>(columns) {
+            let term = simd.load(terms, row * pitch + column);
+            simd.store(accumulators, column, join(simd.load(accumulators, column), term));
+        }
+    }
+}
+
 fn combine<T: Lane, R: Reducer<T>>(level: Level, folding: &Folding) {
     #[inline(always)]
     fn run<S: Isa, T: Lane, R: Reducer<T>>(simd: S, folding: &Folding) {
         let (terms, accumulators) = (cast::<u8, T>(folding.terms), cast::<u8, T>(folding.accumulators));
         let Area { rows, columns, pitch } = folding.area;
+        let (lanes, identity) = (simd.lanes::<T>(), simd.splat(lane_of::<T>(folding.identity)));
         if folding.along_rows {
-            let identity = simd.splat(lane_of::<T>(folding.identity));
-            for (row, accumulator) in accumulators[..rows].iter().enumerate() {
+            let whole = if columns < 8 * lanes { rows - rows % lanes } else { 0 };
+            for first in simd.steps::<T>(whole) {
+                let totals = R::across_each(
+                    simd,
+                    #[inline(always)]
+                    |row| combine_short_run::<S, T, R>(simd, terms, (first + row) * pitch, columns, identity),
+                );
+                simd.store(accumulators, first, R::combine::<S>(simd.load(accumulators, first), totals));
+            }
+            for (row, accumulator) in accumulators[..rows].iter().enumerate().skip(whole) {
                 let total =
                     R::across::<S>(combine_run::<S, T, R>(simd, terms, row * pitch, columns, identity));
                 accumulator.set(R::combine::<S>(simd.splat(accumulator.get()), total)[0]);
             }
             return;
         }
-        for column in simd.steps::<T>(columns) {
-            let mut total = simd.load(accumulators, column);
-            for row in 0..rows {
-                total = R::combine::<S>(total, simd.load(terms, row * pitch + column));
-            }
-            simd.store(accumulators, column, total);
+        // Narrow rows fill the vectors if many are taken for one, which leaves that many to be combined.
+        let mut done = 0;
+        if pitch == columns && 2 * columns <= lanes && rows >= 8 * lanes {
+            let mut partial = [T::default(); 9 * 16];
+            let partial = Cell::from_mut(&mut partial[..]).as_slice_of_cells();
+            simd.store_strided(partial, 0, lanes, &[identity; 8]);
+            combine_rows::<S, T, R>(simd, partial, terms, [rows / lanes, columns * lanes, columns * lanes]);
+            combine_rows::<S, T, R>(simd, accumulators, partial, [lanes, columns, columns]);
+            done = rows - rows % lanes;
         }
+        combine_rows::<S, T, R>(simd, accumulators, &terms[done * pitch..], [rows - done, columns, pitch]);
     }
     vectorized!(level, |simd| run::<_, T, R>(simd, folding))
 }
@@ -141,6 +210,7 @@ fn find<T: Lane, R: Reducer<T>>(level: Level, folding: &Folding) {
             );
             for (row, (greatest, place)) in greatest[..rows].iter().zip(places).enumerate() {
                 if is_short {
+                    simd.prefetch(terms.as_ptr().wrapping_add(row * pitch + AHEAD / size_of::<T>()));
                     let ([low, high], filler) =
                         (simd.load_strided(terms, row * pitch, lanes), simd.splat(terms[row * pitch].get()));
                     let (low, high) = (masks.0.select(low, filler), masks.1.select(high, filler));

@@ -9,7 +9,7 @@ use super::access::{Offsets, Plane, Region};
 use super::fold::Folding;
 use super::ops::{Block, Streams};
 use super::program::{Action, Direction, Instruction, Program};
-use super::search::{look_up, search};
+use super::search::{look_up, look_up_scaled, search};
 use super::tile::{Area, Shape};
 use crate::launch::Launch;
 use crate::loops::Point;
@@ -91,10 +91,13 @@ impl<'a> Machine<'a> {
                 super::rescale::run(level, rescale, *scales, size, area, &blocks, self.streams)
             }
             Action::Approximate(apply) => apply(level, area.span(), [result, first], self.streams),
-            Action::Lookup { operand, start, len } => {
+            Action::Lookup { operand, start, len, is_scaled } => {
                 let table = &self.launch.operand(*operand)[start.at(&self.point).origin as usize * size..]
                     [..len * size];
-                look_up(level, size, area.span(), [result, first, table], self.streams);
+                match is_scaled {
+                    true => look_up_scaled(level, area.span(), [result, first, second, table]),
+                    false => look_up(level, size, area.span(), [result, first, table], self.streams),
+                }
             }
             Action::ApplyPerRow(apply) => apply(level, area, &blocks),
             Action::Constant(value) => set(result, *value),
@@ -106,7 +109,9 @@ impl<'a> Machine<'a> {
                 let operand = self.launch.operand(place.operand);
                 let mut region = place.region(operand, &self.point, area);
                 add_offsets(&mut region, first, *offsets, shape);
-                let home = &self.memory[self.program.homes[values[0]]..];
+                // A load of gathered rows is never borrowed, so its block is its home or was aimed.
+                let is_gathered = matches!(region.offsets, Offsets::PerRow(_));
+                let home = if is_gathered { result } else { &self.memory[self.program.homes[values[0]]..] };
                 self.blocks[values[0]] = match region.in_place(size).filter(|_| *may_borrow) {
                     Some(start) => {
                         if area.span() >= LONG_RUN {
@@ -212,14 +217,13 @@ fn add_offsets<'a>(region: &mut Region<'a>, offsets: Block<'a>, of_shape: Option
     }
 }
 
-fn count(level: Level, block: &[Cell<i32>], index: Plane, area: Area) {
-    const LANES: [i32; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+fn count(level: Level, block: &[Cell<u32>], index: Plane, area: Area) {
     vectorized!(level, |simd| {
-        let ramp = simd.load(&LANES[..], 0) * index.column_step as i32;
+        let ramp = simd.lane_numbers() * index.column_step as u32;
         for row in 0..area.rows {
             for column in simd.steps::<i32>(area.columns) {
                 let first = index.row(row) + column as i64 * index.column_step;
-                simd.store(block, row * area.pitch + column, ramp + first as i32);
+                simd.store(block, row * area.pitch + column, ramp + first as u32);
             }
         }
     })

@@ -10,7 +10,7 @@ use tensel_core::scalar::ScalarType::{self, *};
 use tensel_core::scalar::{BinaryOp, Cast, Comparison, Op, UnaryOp};
 
 use super::tile::Area;
-use crate::memory::cast;
+use crate::memory::{self, cast};
 use crate::simd::reducer::{Greatest, GreatestNumber, Least, LeastNumber, Reducer};
 use crate::simd::*;
 
@@ -47,26 +47,30 @@ pub type SlowLoop = fn(Level, usize, [Block; 2], Streams);
 /// The loop for an elementary function of `f32`.
 pub fn approximation(op: UnaryOp) -> Option<SlowLoop> {
     macro_rules! of {
-        ($function:path) => {
-            |level, count, [out, a], streams| {
-                vectorized!(level, |simd| {
-                    let (out, a) = (cast::<u8, f32>(out), cast::<u8, f32>(a));
-                    for at in simd.steps::<f32>(count) {
-                        streams.fetch(simd, at);
-                        simd.store(out, at, $function(simd, simd.load(a, at)));
-                    }
-                })
-            }
+        ($group:literal, |$simd:ident, $x:ident| $body:expr) => {
+            |level, count, [out, a], streams| vectorized!(level, |$simd| {
+                let (out, a, lanes) = (cast::<u8, f32>(out), cast::<u8, f32>(a), $simd.lanes::<f32>());
+                let whole = count - count % ($group * lanes);
+                for at in Steps::new(whole, $group * lanes) {
+                    unrolled!(index in $group, streams.fetch($simd, at + index * lanes));
+                    let $x = $simd.load_strided::<f32, $group>(a, at, lanes);
+                    $simd.store_strided(out, at, lanes, &$body);
+                }
+                for at in $simd.steps::<f32>(count - whole) {
+                    let $x = [$simd.load(a, whole + at)];
+                    $simd.store(out, whole + at, $body[0]);
+                }
+            })
         };
     }
     Some(match op {
-        UnaryOp::Exp => of!(math::exp),
-        UnaryOp::Log => of!(math::log),
-        UnaryOp::Tanh => of!(math::tanh),
-        UnaryOp::Sigmoid => of!(math::sigmoid),
-        UnaryOp::Erf => of!(math::erf),
-        UnaryOp::Sin => of!(math::sin),
-        UnaryOp::Cos => of!(math::cos),
+        UnaryOp::Exp => of!(4, |simd, x| math::exp(simd, x)),
+        UnaryOp::Tanh => of!(4, |simd, x| math::tanh(simd, x)),
+        UnaryOp::Sigmoid => of!(4, |simd, x| math::sigmoid(simd, x)),
+        UnaryOp::Erf => of!(4, |simd, x| math::erf(simd, x)),
+        UnaryOp::Log => of!(1, |simd, x| [math::log(simd, x[0])]),
+        UnaryOp::Sin => of!(1, |simd, x| [math::sin(simd, x[0])]),
+        UnaryOp::Cos => of!(1, |simd, x| [math::cos(simd, x[0])]),
         _ => return None,
     })
 }
@@ -107,9 +111,17 @@ macro_rules! vectors {
         |level, count, blocks| vectorized!(level, |$simd| {
             let out = cast::<u8, $to>(blocks[0]);
             $(let $name = cast::<u8, $from>(blocks[$arg]);)+
-            for at in $simd.steps::<$from>(count) {
-                $(let $name = $simd.load($name, at);)+
-                $simd.store(out, at, $body);
+            let lanes = $simd.lanes::<$from>();
+            let whole = count - count % (4 * lanes);
+            for at in Steps::new(whole, 4 * lanes) {
+                $(let $name = $simd.load_strided::<$from, 4>($name, at, lanes);)+
+                let mut results = [$simd.splat(<$to>::default()); 4];
+                unrolled!(index in 4, results[index] = { $(let $name = $name[index];)+ $body });
+                $simd.store_strided(out, at, lanes, &results);
+            }
+            for at in $simd.steps::<$from>(count - whole) {
+                $(let $name = $simd.load($name, whole + at);)+
+                $simd.store(out, whole + at, $body);
             }
         })
     };
@@ -282,9 +294,16 @@ fn binary(op: BinaryOp, ty: ScalarType) -> Option<Loop> {
             scalars!(|a, b: i64| a.checked_div(b).unwrap_or(a)),
             scalars!(|a, b: u64| a.checked_div(b).unwrap_or(a))
         ),
-        F32 => floats!(f32, vectors!(f32 => f32, |simd, a = 1, b = 2| math::pow(simd, a, b))),
+        F32 => floats!(f32, power),
         F64 => floats!(f64, scalars!(|a, b: f64| a.powf(b))),
         I1 | F16 | BF16 => return None,
+    })
+}
+
+fn power(level: Level, count: usize, &[out, a, b, _]: &[Block; 4]) {
+    let [out, a, b] = [out, a, b].map(cast::<u8, f32>);
+    vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
+        simd.store(out, at, math::pow(simd, simd.load(a, at), simd.load(b, at)));
     })
 }
 
@@ -352,6 +371,8 @@ fn convert(is_signed: bool, from: ScalarType, to: ScalarType) -> Option<Loop> {
         (F64, F16 | BF16 | F32, _) => rounded!(f64),
         (F32, F64, _) => elements!(|a: f32| f64::from(a)),
         (F32, I32, true) => vectors!(f32 => i32, |simd, a = 1| a.to_int_precise()),
+        (F32, I8, true) => saturate::<u8, { i8::MAX as i32 }>,
+        (F32, I16, true) => saturate::<u16, { i16::MAX as i32 }>,
         (F32, I32, false) => vectors!(f32 => u32, |simd, a = 1| a.to_int_precise()),
         (F64, I32, true) => scalars!(|a: f64| a as i32),
         (F64, I32, false) => scalars!(|a: f64| a as u32),
@@ -361,16 +382,30 @@ fn convert(is_signed: bool, from: ScalarType, to: ScalarType) -> Option<Loop> {
         (F32, BF16, _) => elements!(|a: f32| round_to_bf16(a)),
         (F16, F32, _) => |level, count, &[out, a, ..]| {
             vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
+                simd.prefetch(a.as_ptr().wrapping_add(2 * (at + count)));
                 simd.store(cast::<u8, f32>(out), at, simd.widen_f16(simd.load(cast::<u8, u16>(a), at)));
             })
         },
         (F32, F16, _) => |level, count, &[out, a, ..]| {
             vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
                 let rounded = simd.round_to_f16(simd.load(cast::<u8, f32>(a), at));
-                simd.store_first(cast::<u8, u16>(out), at, simd.lanes::<f32>(), rounded);
+                memory::copy(
+                    &cast::<u8, u16>(out)[at..][..simd.lanes::<f32>()],
+                    &rounded.as_slice()[..simd.lanes::<f32>()],
+                );
             })
         },
         _ => return None,
+    })
+}
+
+/// Converts `f32` to a narrow signed integer whose greatest value is `MAX`.
+fn saturate<T: Lane, const MAX: i32>(level: Level, count: usize, &[out, a, ..]: &[Block; 4]) {
+    let (out, a) = (cast::<u8, T>(out), cast::<u8, f32>(a));
+    vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
+        let x = simd.load(a, at);
+        let x = x.is_nan().select(simd.splat(0_f32), x.max(-1.0 - MAX as f32).min(MAX as f32));
+        simd.store_narrowed_rows(out, at, 0, [x.to_int()]);
     })
 }
 

@@ -73,6 +73,8 @@ pub enum Action {
         operand: usize,
         start: Linear,
         len: usize,
+        /// Whether the elements are `f32` that a second argument multiplies.
+        is_scaled: bool,
     },
     Search {
         operand: usize,

@@ -74,8 +74,8 @@ impl Task<'_> {
             for row in 0..rows {
                 let scaler = Scaler::new(
                     simd,
-                    simd.splat(multipliers[row].get()),
-                    simd.splat(shifts[row].get()),
+                    [simd.splat(multipliers[row].get()), simd.splat(shifts[row].get())],
+                    lanes,
                     double_round,
                     output,
                 );
@@ -86,8 +86,8 @@ impl Task<'_> {
             for column in simd.steps::<i32>(columns) {
                 let scaler = Scaler::new(
                     simd,
-                    simd.load(multipliers, column),
-                    simd.load(shifts, column),
+                    [simd.load(multipliers, column), simd.load(shifts, column)],
+                    columns - column,
                     double_round,
                     output,
                 );

@@ -2,6 +2,8 @@
 
 use tensel_core::kernel::{Access, Nest, Source, Step};
 
+use crate::pattern::Rescale;
+
 /// The elements of the smallest block. A dozen blocks of `f32` fit the first-level cache.
 pub const BLOCK: usize = 768;
 /// The longest row that is kept whole, so that its stages share what they compute.
@@ -85,7 +87,15 @@ impl Tile {
             let stores = nest.stores.iter().filter(|store| nest.folds.is_empty() || nest.sweeps(store));
             let slow =
                 slow_loads.count() * 2 + stores.filter(|store| is_scattered(&store.access)).count() * 3;
-            let per_row = if l < nest.outer { 8.0 } else { 16.0 };
+            // Short rows that follow one another are folded as long ones.
+            let is_flat = matches!(&loads[..], [(_, load)] if load.address.steps[nest.outer..] == [nest.extents[l] as i64]);
+            let per_row = if l >= nest.outer {
+                16.0
+            } else if is_flat {
+                1.0
+            } else {
+                8.0
+            };
             slow as f32 + per_row / nest.extents[l] as f32
         };
         let Some(along) = loops.clone().rev().min_by(|&a, &b| cost(a).total_cmp(&cost(b))) else {
@@ -101,9 +111,16 @@ impl Tile {
             },
         );
         // A short body keeps few blocks, and spends more of its time between them.
+        let only_folds = matches!(&nest.folds[..], [fold] if nest.as_load(fold.term).is_some_and(|load| load.address.steps[along] == 1));
         let block = BLOCK
-            * if nest.body.len() <= 4 {
+            * if only_folds && nest.body.len() <= 4 && extent <= 8 * BLOCK {
+                24
+            } else if nest.body.len() <= 4 {
                 8
+            } else if nest.body.len() <= 16
+                && nest.stores.iter().any(|store| Rescale::find(&nest.body, store.value).is_some())
+            {
+                6
             } else if nest.body.len() <= 16 {
                 3
             } else {

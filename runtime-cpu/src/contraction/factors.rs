@@ -2,18 +2,21 @@
 
 use tensel_core::Result;
 use tensel_core::kernel::{Affine, Factor, Nest};
-use tensel_core::scalar::{Cast, ScalarType};
+use tensel_core::scalar::{Cast, Scalar, ScalarType};
 
 use super::pack::Packer;
-use super::stage::staged;
 use super::tiles::{Depth, Multiplier, multiply};
 use crate::launch::Preparation;
 use crate::loops;
 use crate::prelude::Prelude;
-use crate::simd::product::{Floats, SignedBytes, Words};
+use crate::simd::product::{Doubles, Floats, Integers, Product, SignedBytes, Sums, Words};
+use crate::stage::Stage;
 
 pub struct Factors {
     pub multiply: Multiplier,
+    pub sums: Sums,
+    /// The lanes that a column takes.
+    pub lanes: usize,
     /// Makes the copy of the left factor that is read in its place.
     pub staging: Option<Prelude>,
     /// The byte address of a row of the left factor, to which `depth` adds.
@@ -42,27 +45,34 @@ impl Factors {
             |factor: &Factor| nest.body[factor.load].ty == ScalarType::I8 && factor.cast == Cast::Signed;
         let has_bytes =
             preparation.level.has_byte_dot() && is_byte(lhs) && is_byte(rhs) && rhs.zero_point == 0;
-        let (multiply, ty, excess): (Multiplier, _, _) = match nest.body[nest.folds[0].term].ty {
-            ScalarType::F32 => (multiply::<Floats>, ScalarType::F32, 0),
+        fn by<P: Product>() -> (Multiplier, Sums, usize) {
+            (multiply::<P>, P::SUMS, P::LANES)
+        }
+        let right = nest.body[rhs.load].ty;
+        let ((multiply, sums, lanes), ty, excess) = match nest.body[nest.folds[0].term].ty {
+            ScalarType::F32 => (by::<Floats>(), ScalarType::F32, 0),
+            ScalarType::F64 if right == ScalarType::F64 => (by::<Doubles>(), right, 0),
             ScalarType::I32 if has_bytes => {
-                (multiply::<SignedBytes>, ScalarType::I8, (lhs.zero_point + 128) as i32)
+                (by::<SignedBytes>(), ScalarType::I8, (lhs.zero_point + 128) as i32)
             }
             ScalarType::I32 if fits_a_word(nest, lhs) && fits_a_word(nest, rhs) => {
-                (multiply::<Words>, ScalarType::I16, 0)
+                (by::<Words>(), ScalarType::I16, 0)
+            }
+            ScalarType::I32 if right == ScalarType::I32 || fits_a_word(nest, rhs) => {
+                (by::<Integers>(), ScalarType::I32, 0)
             }
             _ => return Ok(None),
         };
         let (mut staging, mut address) = (None, lhs.access.address.clone());
-        if !lhs.access.guards.is_empty() || nest.body[lhs.load].ty != ty {
-            let zero_point = if ty == ScalarType::I16 { lhs.zero_point } else { 0 };
-            let Some((prelude, within)) = staged(preparation, nest, lhs, ty, zero_point)? else {
-                return Ok(None);
-            };
-            (staging, address) = (Some(prelude), within);
+        let zero_point = if ty == ScalarType::I8 { 0 } else { lhs.zero_point };
+        if !lhs.access.guards.is_empty() || nest.body[lhs.load].ty != ty || zero_point != 0 {
+            let Some(stage) = Stage::new(nest, lhs.load, &[]) else { return Ok(None) };
+            staging = Some(stage.prelude(preparation, lhs.cast, Scalar::from_i64(ty, zero_point))?);
+            address = stage.within.address;
         }
 
         // Elements that are close together on the left are read as one lane.
-        let (inner, per_lane) = (Vec::from_iter(nest.inner()), 4 / ty.size());
+        let (inner, per_lane) = (Vec::from_iter(nest.inner()), (4 / ty.size()).max(1));
         let [lefts, rights] = [&address, &rhs.access.address]
             .map(|address| loops::offsets(&inner, &nest.extents, &address.steps));
         let least = lefts.iter().copied().min().unwrap_or(0);
@@ -83,6 +93,8 @@ impl Factors {
         };
         Ok(Some(Self {
             multiply,
+            sums,
+            lanes,
             staging,
             row_address: Affine {
                 offset: (address.offset + least) * size,

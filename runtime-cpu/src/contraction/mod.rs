@@ -5,7 +5,6 @@
 
 mod factors;
 pub mod pack;
-mod stage;
 pub mod tiles;
 
 use std::cell::Cell;
@@ -62,6 +61,7 @@ enum Panels {
 /// How a group is divided. An item of work is a block of rows times a span of panels.
 #[derive(Clone, Copy)]
 struct Blocking {
+    /// The lanes across a panel.
     width: usize,
     panels: usize,
     span: usize,
@@ -85,7 +85,8 @@ impl Contraction {
         let width = |loops: &[usize]| {
             widest(loops).map_or(0, |l| extents[l].min(16) + usize::from(l + 1 == nest.outer))
         };
-        let margin = usize::from(preparation.is_constant(rhs.access.operand)) * 4;
+        let is_planar = rows.last().is_some_and(|&l| l + 1 == nest.outer && lhs.access.address.steps[l] == 1);
+        let margin = usize::from(preparation.is_constant(rhs.access.operand) && !is_planar) * 4;
         let swaps = lhs.access.guards.is_empty() && width(rows) > width(columns) + margin;
         let (lhs, rhs, rows, columns) =
             if swaps { (rhs, lhs, columns, rows) } else { (lhs, rhs, rows, columns) };
@@ -103,13 +104,13 @@ impl Contraction {
         let in_place =
             !is_constant && lies_in_panels && (row_count <= 24 || steps[nest.outer] <= 4 * lanes as i64);
         let most = if (7..=8).contains(&row_count) { tiles::widest(level) - 1 } else { tiles::widest(level) };
-        let vectors = even_part(extents[column].div_ceil(lanes), most.max(2));
+        let vectors = even_part((extents[column] * factors.lanes).div_ceil(lanes), most.max(2));
         let groups: Vec<usize> = (0..nest.outer).filter(|l| *l != column && !rows.contains(l)).collect();
         let streams = in_place && steps[nest.outer] > 4 * lanes as i64;
         if streams {
             factors.multiply = tiles::multiply::<Floats<true>>;
         }
-        let shape = [loops::points(&groups, &extents), row_count, extents[column], depth];
+        let shape = [loops::points(&groups, &extents), row_count, extents[column] * factors.lanes, depth];
         let blocking =
             Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
         let mut contraction = Self {
@@ -118,7 +119,13 @@ impl Contraction {
                 factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32,
                 !in_place || !extents[column].is_multiple_of(lanes),
             ],
-            outlet: Outlet::new(preparation, nest, rows, (column, blocking.width))?,
+            outlet: Outlet::new(
+                preparation,
+                nest,
+                rows,
+                (column, blocking.width / factors.lanes),
+                factors.sums,
+            )?,
             rows: rows.clone(),
             rhs_address: rhs.access.address.clone(),
             panels: if in_place { Panels::InPlace(steps[nest.outer] as usize) } else { Panels::Packing },
@@ -149,8 +156,13 @@ impl Contraction {
         self.factors.depth.len().div_ceil(self.blocking.steps) * self.slice_len()
     }
 
+    /// The columns of a whole panel.
+    fn breadth(&self) -> usize {
+        self.blocking.width / self.factors.lanes
+    }
+
     fn columns(&self, point: &[usize]) -> usize {
-        self.blocking.width.min(self.extents[self.column] - point[self.column])
+        self.breadth().min(self.extents[self.column] - point[self.column])
     }
 
     fn pack(&self, launch: &Launch, point: &[usize], steps: Range<usize>, to: &[Cell<i32>]) {
@@ -174,7 +186,7 @@ impl Contraction {
                 let mut point: Point = smallvec![0; self.extents.len()];
                 for panel in tasks.flatten() {
                     loops::place(&mut point, &own, &self.extents, panel / self.blocking.panels);
-                    point[self.column] = panel % self.blocking.panels * self.blocking.width;
+                    point[self.column] = panel % self.blocking.panels * self.breadth();
                     for (slice, steps) in self.slices().enumerate() {
                         self.pack(
                             launch,
@@ -320,7 +332,7 @@ impl<'a> Worker<'a> {
 
     fn multiply(&mut self, group: usize, rows: Range<usize>, panels: Range<usize>) {
         let (of, launch) = (self.of, self.launch);
-        let (Factors { multiply, staging, row_address, depth, packer }, width) =
+        let (Factors { multiply, staging, row_address, depth, packer, .. }, width) =
             (&of.factors, of.blocking.width);
         loops::place(&mut self.point, &of.groups, &of.extents, group);
         loops::place(&mut self.point, &of.rows, &of.extents, rows.start);
@@ -334,7 +346,7 @@ impl<'a> Worker<'a> {
         };
         for (slice, steps) in of.slices().enumerate() {
             for number in panels.clone() {
-                self.point[of.column] = number * width;
+                self.point[of.column] = number * of.breadth();
                 let ((panel, panel_pitch), columns) =
                     (self.panel(number, slice, steps.clone()), of.columns(&self.point));
                 let (is_first, is_last) = (steps.start == 0, steps.end == depth.len());
@@ -346,7 +358,7 @@ impl<'a> Worker<'a> {
                 let plain = Target::plain(
                     cast(partial),
                     width,
-                    columns.next_multiple_of(launch.level.vector_bytes() / 4),
+                    (columns * of.factors.lanes).next_multiple_of(launch.level.vector_bytes() / 4),
                 );
                 let outlet =
                     if is_first || is_last { self.drain.target(&self.point, columns) } else { plain };

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tensel_core::kernel::Factor;
 use tensel_core::scalar::{Cast, ScalarType};
 
-use crate::memory::cast;
+use crate::memory::{self, cast};
 use crate::relayout::{Axis, Brick, transposer};
 use crate::simd::widen::{Bf16, F16, Same, Signed, Unsigned, Widen};
 use crate::simd::*;
@@ -45,10 +45,12 @@ impl Packer {
     ) -> Self {
         let (column_step, zero_point) = (factor.access.address.steps[column], factor.zero_point as i32);
         let is_run = members.windows(2).all(|pair| pair[0].map(|offset| offset + 1) == pair[1]);
+        let is_copied = ty.size() == 4 && zero_point == 0;
         let kernel: Kernel = match (ty, factor.cast) {
-            (ScalarType::F32, _) if is_run && column_step != 1 => transpose,
-            (ScalarType::F32, _) if column_step == 1 => copy,
-            (ScalarType::F32, _) => pack::<Same<f32>>,
+            (ScalarType::F64, _) => doubles,
+            _ if is_copied && is_run && column_step != 1 => transpose,
+            _ if is_copied && column_step == 1 => copy,
+            (ScalarType::F32 | ScalarType::I32, _) => pack::<Same<f32>>,
             (ScalarType::F16, _) => pack::<F16>,
             (ScalarType::BF16, _) => pack::<Bf16>,
             (ScalarType::I8, Cast::Unsigned) => pack::<Unsigned>,
@@ -83,7 +85,7 @@ impl Packer {
                     let Some(offset) = offset else { continue };
                     let at = panel.origin + offset + column as i64 * column_step;
                     let mut narrow = simd.load(from, at as usize);
-                    simd.prefetch(from.as_ptr().wrapping_add(at as usize + panel.pitch));
+                    simd.prefetch_far(from.as_ptr().wrapping_add(at as usize + panel.pitch));
                     for lane in 1..if column_step == 1 { 0 } else { lanes.min(panel.columns - column) } {
                         narrow[lane] = from[(at + lane as i64 * column_step) as usize].get();
                     }
@@ -103,20 +105,35 @@ fn pack<W: Widen>(level: Level, packer: &Packer, panel: &Panel) {
     vectorized!(level, |simd| packer.pack_as::<_, W>(simd, panel))
 }
 
-/// For `f32` whose columns are contiguous.
+fn doubles(_: Level, packer: &Packer, panel: &Panel) {
+    let (from, to) = (cast::<u8, u64>(panel.from), cast::<i32, u64>(panel.to));
+    for (row, offset) in to.chunks(panel.pitch / 2).zip(packer.members[panel.steps.clone()].iter().flatten())
+    {
+        let (row, first) = (&row[..panel.columns], panel.origin + offset);
+        match packer.column_step {
+            1 => memory::copy(row, &from[first as usize..][..row.len()]),
+            step => row
+                .iter()
+                .zip(0..)
+                .for_each(|(to, column)| to.set(from[(first + column * step) as usize].get())),
+        }
+    }
+}
+
+/// For whole lanes whose columns are contiguous.
 fn copy(level: Level, packer: &Packer, panel: &Panel) {
     let &Panel { to, origin, columns, pitch, .. } = panel;
     let (from, offsets) = (cast::<u8, i32>(panel.from), &packer.members[panel.steps.clone()]);
     vectorized!(level, |simd| for (step, offset) in offsets.iter().flatten().enumerate() {
         let ahead = offsets.get(step + 12).copied().flatten().unwrap_or(*offset);
         for column in simd.steps::<i32>(columns) {
-            simd.prefetch(from.as_ptr().wrapping_add((origin + ahead) as usize + column));
+            simd.prefetch_far(from.as_ptr().wrapping_add((origin + ahead) as usize + column));
             simd.store(to, step * pitch + column, simd.load(from, (origin + offset) as usize + column));
         }
     })
 }
 
-/// For `f32` whose depth is contiguous.
+/// For whole lanes whose depth is contiguous.
 fn transpose(level: Level, packer: &Packer, panel: &Panel) {
     let rows = Axis { len: panel.steps.len(), from: 4, to: panel.pitch as i64 * 4 };
     let columns = Axis { len: panel.columns, from: packer.column_step * 4, to: 4 };

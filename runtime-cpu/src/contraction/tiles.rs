@@ -101,11 +101,15 @@ fn tiles<P: Product, const ROWS: usize, const VECTORS: usize>(
         if const { VECTORS <= S::REGISTERS / 8 && (ROWS == 6) == (ROWS > 4 && VECTORS == S::REGISTERS / 8) }
             && P::suits(simd)
         {
-            let target = job.target;
+            let columns = job.target.vectors::<S, VECTORS>(simd, 0, P::SUMS);
             for (number, first) in Steps::new(rows.len(), ROWS).enumerate() {
                 let tile = rows.start + first..rows.end.min(rows.start + first + ROWS);
                 let sums = tile_sums::<S, P, ROWS, VECTORS>(simd, job, tile.clone(), number);
-                target.store(simd, sums, [tile.start, 0], tile.len(), P::IS_FLOAT);
+                unrolled!(vector in VECTORS, {
+                    let mut own = [sums[0][0]; ROWS];
+                    unrolled!(row in ROWS, own[row] = sums[row][vector]);
+                    columns[vector].store(own, tile.start, tile.len(), P::SUMS);
+                });
             }
         }
     }
@@ -129,8 +133,8 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
     }
     let (mut sums, mut starts) = ([shared; ROWS], [std::ptr::null(); ROWS]);
     unrolled!(row in ROWS, {
-    let index = (rows.start + row).min(rows.end - 1);
-    starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4);
+        let index = (rows.start + row).min(rows.end - 1);
+        starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4 * P::LANES);
     });
     if job.start_pitch != 0 {
         unrolled!(row in ROWS, {
@@ -147,13 +151,19 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
         unrolled!(vector in VECTORS, columns[vector] = unsafe { panel.cast::<S::i32s>().add(vector).read_unaligned() });
         unrolled!(row in ROWS, {
             // SAFETY: each row was checked up to the greatest offset.
-            let element = simd.splat(unsafe { starts[row].add(offset as usize).cast::<i32>().read_unaligned() });
+            let element = unsafe {
+                let place = starts[row].add(offset as usize);
+                match P::LANES {
+                    1 => simd.splat(place.cast::<i32>().read_unaligned()),
+                    _ => simd.splat(place.cast::<u64>().read_unaligned()).bitcast(),
+                }
+            };
             unrolled!(vector in VECTORS, sums[row][vector] = P::add(simd, sums[row][vector], element, columns[vector]));
         });
         if P::IS_STREAMED {
-            unrolled!(vector in VECTORS, simd.prefetch(panel.wrapping_add(job.ahead + vector * lanes)));
+            unrolled!(vector in VECTORS, simd.prefetch_far(panel.wrapping_add(job.ahead + vector * lanes)));
         } else if VECTORS > 1 {
-            simd.prefetch(panel.wrapping_add(ahead));
+            simd.prefetch_far(panel.wrapping_add(ahead));
         }
         panel = panel.wrapping_add(job.panel_pitch);
     }

@@ -46,7 +46,7 @@ impl Brick<'_> {
 
 /// Columns are contiguous on both sides.
 pub fn copy_rows(level: Level, brick: &Brick) {
-    let (&Brick { from, to, .. }, bytes) = (brick, brick.axes[2].len * brick.size);
+    let (brick @ Brick { from, to, .. }, bytes) = (*brick, brick.axes[2].len * brick.size);
     macro_rules! fixed {
         ($bytes:literal) => {
             vectorized!(level, |_| brick.for_rows(

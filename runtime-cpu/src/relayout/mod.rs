@@ -87,6 +87,9 @@ fn merged(axes: Vec<Axis>) -> Vec<Axis> {
 
 impl Move {
     fn new(axes: Vec<Axis>, origin: [i64; 2], mut size: usize, is_fill: bool) -> Self {
+        // Elements that are streamed need no room in the cache, and longer runs of them cost less to start.
+        let streamed =
+            (axes.iter().map(|axis| axis.len).product::<usize>() * size / (32 * BRICK)).clamp(1, 4);
         let mut outer = merged(axes);
         // A short run that is contiguous on both sides moves as one wider element.
         let is_run = |axis: &Axis, size: usize| (axis.from, axis.to) == (size as i64, size as i64);
@@ -100,15 +103,18 @@ impl Move {
         let last = |axes: &[Axis]| axes.len().checked_sub(1);
         let nearest =
             |axes: &[Axis]| (0..axes.len()).rev().min_by_key(|&index| axes[index].from.unsigned_abs());
-        let crossing = match columns.to == size as i64 && columns.from != 0 && !is_run(&columns, size) {
+        let crossing = match columns.to == size as i64
+            && (columns.from != 0 || columns.len <= 8)
+            && !is_run(&columns, size)
+        {
             true => take(&|axes| axes.iter().rposition(|axis| axis.from == size as i64)),
             false => Axis::SINGLE,
         };
-        let elements = BRICK / size;
+        let (mut elements, is_dense) = (BRICK / size, crossing.to == (columns.len * size) as i64);
         let (mover, axes, most) = if crossing.len > 1 {
             // The third axis lengthens the shorter of the two contiguous runs.
-            let is_dense = crossing.to == (columns.len * size) as i64;
             let repeats = take(if is_dense || crossing.len <= columns.len { &nearest } else { &last });
+            elements *= if is_dense && columns.len <= 16 { streamed } else { 1 };
             let side = (elements / crossing.len).max(LINE / size * 2);
             (
                 transposer(crossing, columns, size),
@@ -144,7 +150,11 @@ impl Move {
                 Some(index),
             ));
         }
-        loops.sort_by_key(|(axis, _)| std::cmp::Reverse(axis.to.unsigned_abs()));
+        // Reading in order matters more than writing in order, unless a transposition writes short runs.
+        let follows_source = crossing.len == 1 || is_dense;
+        loops.sort_by_key(|(axis, _)| {
+            std::cmp::Reverse([axis.from * i64::from(follows_source), axis.to].map(i64::unsigned_abs))
+        });
         let bricks = loops.iter().map(|(axis, _)| axis.len).product();
         Self { mover, is_fill, origin, loops, axes, brick, size, bricks }
     }

@@ -5,7 +5,7 @@
 //! vector width.
 
 use super::kernels::{Axis, Brick, Mover};
-use crate::memory::Elements;
+use crate::memory::{self, Elements};
 use crate::simd::*;
 
 /// The kernel for bricks with these axes.
@@ -78,7 +78,7 @@ fn respacing<S: Isa>(simd: S, from: usize, to: usize) -> S::u8s {
 /// Loads a vector of rows from each of up to `N` columns, and stores a record for each row.
 #[inline(always)]
 fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
-    let &Brick { from, to, axes: [repeats, rows, columns], .. } = brick;
+    let brick @ Brick { from, to, axes: [repeats, rows, columns], .. } = *brick;
     let (size, lanes) = (size_of::<T>(), simd.lanes::<T>());
     let fields = N.min(lanes);
     let records = lanes / fields;
@@ -87,10 +87,13 @@ fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
         respacing(simd, fields * size, if is_dense && records > 1 { columns.len } else { fields } * size);
     for repeat in 0..repeats.len as i64 {
         for column in Steps::new(columns.len, fields) {
+            // The last columns and rows overlap those before them, since whole squares are quicker.
+            let column = column.min(columns.len.saturating_sub(fields));
             let width = fields.min(columns.len - column);
             let from_at = brick.from_at + repeat * repeats.from + column as i64 * columns.from;
             let to_at = brick.to_at + repeat * repeats.to + (column * size) as i64;
             for row in simd.steps::<T>(rows.len) {
+                let row = row.min(rows.len.saturating_sub(lanes));
                 let (from_at, to_at) = (from_at + (row * size) as i64, to_at + row as i64 * rows.to);
                 let mut vectors = [simd.splat(T::default()); N];
                 if width == N && columns.from >= 0 {
@@ -115,10 +118,23 @@ fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
                     simd.store_strided(to, place(0), records * rows.to as usize, &bytes[..fields]);
                     continue;
                 }
+                // Whole vectors may spill into the rows after these, which are stored later.
+                if is_dense && records > 1 && (rows.len - row - height) * width >= lanes {
+                    for (index, vector) in vectors[..fields].iter().enumerate() {
+                        simd.store(to, place(index * records), vector.to_bytes().swizzle_dyn(closer));
+                    }
+                    continue;
+                }
                 // A copy, so that only this path needs them in memory.
                 let mut spilled = [0_u8; 17 * 64];
                 for (vector, bytes) in vectors[..fields].iter().zip(spilled.chunks_exact_mut(lanes * size)) {
                     vector.to_bytes().store_slice(bytes);
+                }
+                if width == fields && !is_dense {
+                    for (record, bytes) in spilled.chunks_exact(fields * size).take(height).enumerate() {
+                        memory::copy(&to[place(record)..][..fields * size], bytes);
+                    }
+                    continue;
                 }
                 for record in Steps::new(height, if is_dense { records } else { 1 }) {
                     let (mut bytes, mut count) =

@@ -12,6 +12,9 @@ use tensel_core::scalar::ScalarType;
 use crate::memory::cast;
 use crate::simd::*;
 
+/// How many elements ahead the source of narrow pixels is fetched.
+const AHEAD: usize = 384;
+
 /// A type that bilinear samples are computed in.
 pub trait Blend: Lane {
     fn weight(part: i32, total: i32) -> Self;
@@ -158,31 +161,27 @@ impl Columns {
         }
     }
 
+    /// `to` has slack.
     #[inline(always)]
     fn blend<S: Isa, T: Blend>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
-        let (to, from, channels, len) = (cast::<u8, T>(to), cast::<u8, T>(from), self.channels, self.len);
+        let (to, from, channels) = (cast::<u8, T>(to), cast::<u8, T>(from), self.channels);
         let (bytes, whole) = (simd.lanes::<u8>(), simd.splat(self.whole).bitcast());
+        let padded = channels.next_multiple_of(simd.lanes::<T>());
         for (pixel, &([left, right], weight)) in self.pixels.iter().enumerate() {
-            let weight = simd.splat(weight).bitcast();
-            for channel in simd.steps::<T>(channels) {
-                let (at, pixels) = (
-                    pixel * channels + channel,
-                    [simd.load(from, left + channel), simd.load(from, right + channel)],
-                );
-                simd.store_first(to, at, len - at, T::blend::<S>(pixels, weight, whole));
+            let (weight, to) = (simd.splat(weight).bitcast(), &to[pixel * channels..][..padded]);
+            let (left, right) = (&from[left..][..padded], &from[right..][..padded]);
+            for channel in simd.steps::<T>(padded) {
+                let pixels = [simd.load(left, channel), simd.load(right, channel)];
+                simd.store(to, channel, T::blend::<S>(pixels, weight, whole));
             }
         }
         for (&[at, start], table) in self.vectors.iter().zip(self.lanes.chunks_exact(2 * bytes)) {
             let (window, at) =
                 (simd.load_strided(cast::<T, u32>(from), start as usize, bytes / 4), at as usize);
+            unrolled!(line in 2, simd.prefetch(from.as_ptr().wrapping_add(start as usize + AHEAD + 16 * line)));
             let indices: S::u32s = simd.load(table, 0).bitcast();
             let pixels = [simd.pick(window, indices).bitcast(), simd.pick(window, indices >> 16).bitcast()];
-            simd.store_first(
-                to,
-                at,
-                len - at,
-                T::blend::<S>(pixels, simd.load(table, bytes).bitcast(), whole),
-            );
+            simd.store(to, at, T::blend::<S>(pixels, simd.load(table, bytes).bitcast(), whole));
         }
     }
 }

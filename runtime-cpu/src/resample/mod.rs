@@ -108,6 +108,7 @@ impl Resize {
     }
 
     /// The part of the source row that starts at `address` which `columns` reads.
+    #[inline(always)]
     fn source<'a>(
         &self,
         launch: &Launch<'a>,
@@ -174,12 +175,30 @@ impl Method for Resize {
                                 }
                             }
                             let (rows, len) = ([kept[0].1, kept[1].1], pixels * self.channels);
+                            let next = taps[1] + self.rows.source.stride as usize + columns.reach.start;
+                            let ahead = launch
+                                .operand::<u8>(self.operand)
+                                .as_ptr()
+                                .wrapping_add(next * self.element.size());
+                            let enlarges = self.rows.scale.denominator <= total;
+                            let ahead =
+                                (ahead, if enlarges { columns.reach.len() * self.element.size() } else { 0 });
                             match self.ty {
                                 ScalarType::F32 => vectorized!(level, |simd| blend::<_, f32>(
-                                    simd, to, rows, len, weight, total
+                                    simd,
+                                    to,
+                                    rows,
+                                    len,
+                                    [weight, total],
+                                    ahead
                                 )),
                                 _ => vectorized!(level, |simd| blend::<_, i32>(
-                                    simd, to, rows, len, weight, total
+                                    simd,
+                                    to,
+                                    rows,
+                                    len,
+                                    [weight, total],
+                                    ahead
                                 )),
                             }
                         }
@@ -191,23 +210,42 @@ impl Method for Resize {
     }
 }
 
+/// Meanwhile it fetches the bytes of `ahead`, as far as it goes itself.
 #[inline(always)]
 fn blend<S: Isa, T: Blend>(
     simd: S,
     to: &[Cell<u8>],
     rows: [&[Cell<u8>]; 2],
     len: usize,
-    weight: i32,
-    total: i32,
+    [weight, total]: [i32; 2],
+    ahead: (*const Cell<u8>, usize),
 ) {
     let (to, above, below) = (cast::<u8, T>(to), cast::<u8, T>(rows[0]), cast::<u8, T>(rows[1]));
     let (weight, whole) = (simd.splat(T::weight(weight, total)), simd.splat(T::weight(total, total)));
-    for at in simd.steps::<T>(len) {
+    // The first few elements bring the stores into line with the cache.
+    let (lanes, mut at) = (simd.lanes::<T>(), to.as_ptr().align_offset(simd.lanes::<u8>()).min(len));
+    simd.store_first(to, 0, at, T::blend::<S>([simd.load(above, 0), simd.load(below, 0)], weight, whole));
+    while at + 4 * lanes <= len {
+        if at * size_of::<T>() < ahead.1 {
+            unrolled!(index in 4, simd.prefetch(ahead.0.cast::<T>().wrapping_add(at + index * lanes)));
+        }
+        let [above, below]: [[_; 4]; 2] =
+            [simd.load_strided(above, at, lanes), simd.load_strided(below, at, lanes)];
+        simd.store_strided(
+            to,
+            at,
+            lanes,
+            &each!(above, below in 4, T::blend::<S>([above, below], weight, whole)),
+        );
+        at += 4 * lanes;
+    }
+    while at < len {
         simd.store_first(
             to,
             at,
             len - at,
             T::blend::<S>([simd.load(above, at), simd.load(below, at)], weight, whole),
         );
+        at += lanes;
     }
 }

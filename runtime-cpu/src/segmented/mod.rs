@@ -26,7 +26,7 @@ const SEGMENT_COST: usize = 6;
 const SHARE: usize = 8192;
 const MOST_SHARES: usize = 64;
 /// The entries whose terms are computed at a time.
-const ENTRIES: usize = 1024;
+const ENTRIES: usize = 2048;
 
 pub struct Segmented {
     positions: usize,
@@ -41,6 +41,8 @@ pub struct Segmented {
     shares: usize,
     /// For each share, its part of the segment that it ends and of the one that it leaves open.
     pieces: Buffer,
+    /// For each share, the segment in which it ends.
+    ends: Buffer,
     epilogue: Epilogue,
 }
 
@@ -84,6 +86,7 @@ impl Segmented {
             terms,
             shares,
             pieces: Buffer::zeroed(2 * shares * bytes.next_multiple_of(LINE))?,
+            ends: Buffer::of::<usize>(shares)?,
             epilogue: Epilogue::new(
                 kernel,
                 &epilogue::remainder(nest),
@@ -134,6 +137,7 @@ impl Method for Segmented {
                 let [start, end] = [share, share + 1].map(|share| self.cut(positions, share));
                 let (mut computed, open) = (start.entry..start.entry, self.piece(share, true));
                 self.terms.clear(open);
+                self.ends.cells()[share].set(end.segment);
                 // Ends the segments in order, and leaves in `open` what has been read of the next.
                 let mut reduce = |to: &[Cell<u8>], segments: Range<usize>| {
                     let (mut ends, mut to) = (&positions[segments.start + 1..=segments.end], to);
@@ -164,19 +168,17 @@ impl Method for Segmented {
         });
         if self.shares > 1 {
             team.run(1, 0, &|scratch, _| {
-                let (positions, mut finisher) =
-                    (launch.operand::<u32>(self.positions), self.epilogue.start(launch, scratch));
-                let (mut point, mut start): (Point, _) = (smallvec![0; self.loops], self.cut(positions, 1));
+                let (ends, mut finisher) = (self.ends.cells::<usize>(), self.epilogue.start(launch, scratch));
+                let mut point: Point = smallvec![0; self.loops];
                 for share in 1..self.shares {
-                    let end = self.cut(positions, share + 1);
-                    let piece = self.piece(share, start.segment == end.segment);
+                    let (start, end) = (ends[share - 1].get(), ends[share].get());
+                    let piece = self.piece(share, start == end);
                     self.terms.join(launch.level, piece, self.piece(share - 1, true));
-                    if start.segment < end.segment {
-                        point[0] = start.segment;
+                    if start < end {
+                        point[0] = start;
                         memory::copy(&finisher.block(&point)[..self.bytes], &piece[..self.bytes]);
                         finisher.finish_pixels(&point, 1);
                     }
-                    start = end;
                 }
             });
         }

@@ -9,7 +9,7 @@ use tensel_core::kernel::{Kernel, Nest};
 use tensel_core::scalar::{BinaryOp, Cast, Scalar};
 
 use super::ENTRIES;
-use crate::block::fold::{self, Folder, combine_run};
+use crate::block::fold::{self, Folder, combine_short_run};
 use crate::block::values::{Evaluator, Product, Values};
 use crate::block::widened;
 use crate::launch::Launch;
@@ -20,7 +20,7 @@ use crate::simd::reducer::{Reducer, with_reducer};
 use crate::simd::*;
 
 /// How many entries ahead the rows of dense factors are fetched.
-const LOOKAHEAD: usize = 12;
+const LOOKAHEAD: usize = 16;
 
 pub struct Terms {
     pub identity: Scalar,
@@ -114,10 +114,16 @@ impl Computed<'_> {
 
 impl Batch<'_> {
     /// Calls `each` with the number and the entries of every segment that ends, and then with `None` and
-    /// the entries of one that stays open. Entries count from `first`.
+    /// the entries of one that stays open. Entries count from `first`. It goes on from the given
+    /// segment and entry, and gives those that come next.
     #[inline(always)]
-    fn walk(&self, first: usize, mut each: impl FnMut(Option<usize>, Range<usize>)) -> (usize, usize) {
-        let (mut start, limit, mut ended) = (self.entries.start, self.entries.end, 0);
+    fn walk(
+        &self,
+        first: usize,
+        (mut ended, mut start): (usize, usize),
+        mut each: impl FnMut(Option<usize>, Range<usize>),
+    ) -> (usize, usize) {
+        let limit = self.entries.end;
         loop {
             let end = self.ends.get(ended).map(|end| (end.get() as usize).max(start));
             if end.is_none() && !self.is_last {
@@ -144,11 +150,30 @@ fn reduce_scalars<T: Lane, R: Reducer<T>>(level: Level, computed: &Computed, bat
         );
         let identity = simd.splat(lane_of::<T>(computed.terms.identity));
         let before = open.replace(identity[0]);
+        let (lanes, first, limit) = (simd.lanes::<T>(), computed.first(), batch.entries.end);
+        let (mut start, mut ended) = (batch.entries.start, 0);
+        while start < limit
+            && let Some(ends) = batch.ends[ended..].get(..lanes)
+            && ends[lanes - 1].get() as usize <= limit
+        {
+            let totals = R::across_each(
+                simd,
+                #[inline(always)]
+                |segment| {
+                    let (at, count) = (start - first, (ends[segment].get() as usize).saturating_sub(start));
+                    start += count;
+                    combine_short_run::<S, T, R>(simd, terms, at, count, identity)
+                },
+            );
+            simd.store(to, ended, totals);
+            ended += lanes;
+        }
         let walked = batch.walk(
-            computed.first(),
+            first,
+            (ended, start),
             #[inline(always)]
             |segment, entries| {
-                let total = R::across::<S>(combine_run::<S, T, R>(
+                let total = R::across::<S>(combine_short_run::<S, T, R>(
                     simd,
                     terms,
                     entries.start,
@@ -205,14 +230,16 @@ fn reduce_columns<S: Isa, const DENSE: usize, const VECTORS: usize>(
         starts[factor] = &cast::<u8, u32>(computed.evaluator.block(factor + 1))[..count];
         rows[factor] = &computed.launch.operand::<f32>(computed.terms.dense[factor])[column..];
     });
+    let last = (width - column).min(VECTORS * lanes) - 1;
     let mut sums: [S::f32s; VECTORS] = simd.load_strided(open, column, lanes);
     unrolled!(vector in VECTORS, simd.store(open, column + vector * lanes, simd.splat(0_f32)));
-    batch.walk(computed.first(), #[inline(always)] |segment, entries| {
+    batch.walk(computed.first(), (0, batch.entries.start), #[inline(always)] |segment, entries| {
         for entry in entries {
             let mut products = [simd.splat(scales[entry].get()); VECTORS];
             unrolled!(factor in DENSE, {
                 let row: [S::f32s; VECTORS] = simd.load_strided(rows[factor], starts[factor][entry].get() as usize, lanes);
                 let ahead = rows[factor].as_ptr().wrapping_add(starts[factor][(entry + LOOKAHEAD).min(count - 1)].get() as usize);
+                simd.prefetch(ahead.wrapping_add(last));
                 unrolled!(vector in VECTORS, {
                     simd.prefetch(ahead.wrapping_add(vector * lanes));
                     match factor + 1 < DENSE {

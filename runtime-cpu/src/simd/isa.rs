@@ -15,7 +15,11 @@ pub trait Isa: Simd {
     /// Whether [`Self::dot_bytes`] is one instruction.
     const HAS_BYTE_DOT: bool = false;
 
-    /// Starts to fetch a cache line. Any address will do.
+    /// Starts to fetch a line into the second-level cache. Any address will do.
+    #[inline(always)]
+    fn prefetch_far<T>(self, _address: *const T) {}
+
+    /// The same, into the first level.
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
@@ -32,7 +36,7 @@ pub trait Isa: Simd {
         self.dot_words(self.dot_words(sums, (a & 0xff).bitcast(), (b << 8) >> 8), (a >> 8).bitcast(), b >> 8)
     }
 
-    /// Stores as many leading bytes as `to` holds, which is fewer than a vector's.
+    /// Stores as many leading bytes as `to` holds, which is at most a vector's.
     #[inline(always)]
     fn store_bytes(self, to: &[Cell<u8>], bytes: Self::u8s) {
         let (from, len) = (bytes.as_slice(), to.len());
@@ -51,6 +55,20 @@ pub trait Isa: Simd {
             1 => to[0].set(from[0]),
             0 => {}
         }
+    }
+
+    /// Loads the bytes of `from`, which are fewer than a vector's, and zeros after them.
+    #[inline(always)]
+    fn load_bytes(self, from: &[Cell<u8>]) -> Self::u8s {
+        let mut bytes = Self::u8s::splat(self, 0);
+        memory::copy(&Cell::from_mut(bytes.as_mut_slice()).as_slice_of_cells()[..from.len()], from);
+        bytes
+    }
+
+    /// A vector of the leading elements.
+    #[inline(always)]
+    fn assemble(self, elements: [f32; 16]) -> Self::f32s {
+        Self::f32s::from_fn(self, |lane| elements[lane])
     }
 
     /// Widens the 16-bit floats in the first half of `bits`.

@@ -24,46 +24,67 @@ fn polynomial<S: Isa, V: SimdFloat<S>>(simd: S, x: V, coefficients: &[V::Element
     sum
 }
 
-/// `(n, r, q)` such that `e^x = 2^n * (1 + r * q)`.
+/// Vectors that go through a function together.
+type Group<S, const N: usize> = [<S as Simd>::f32s; N];
+
 #[inline(always)]
-fn exp_parts<S: Isa>(simd: S, x: S::f32s) -> (S::f32s, S::f32s, S::f32s) {
-    let n = x.mul_add(LOG2_E, ROUNDER) - ROUNDER;
-    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
-    (n, r, polynomial(simd, r, &[0.001_388_251, 0.008_366_58, 0.041_667_2, 0.166_665_43, 0.499_999_97, 1.0]))
+fn polynomials<S: Isa, const N: usize>(simd: S, x: Group<S, N>, coefficients: &[f32]) -> Group<S, N> {
+    let mut sum = [simd.splat(coefficients[0]); N];
+    for &coefficient in &coefficients[1..] {
+        sum = each!(sum, x in N, sum.mul_add(x, coefficient));
+    }
+    sum
+}
+
+/// `[n, r, q]` such that `e^x = 2^n * (1 + r * q)`.
+#[inline(always)]
+fn exp_parts<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> [Group<S, N>; 3] {
+    let n = each!(x in N, x.mul_add(LOG2_E, ROUNDER));
+    let n = each!(n in N, n - ROUNDER);
+    let r = each!(n, x in N, n.mul_add(-LN_2[0], x));
+    let r = each!(n, r in N, n.mul_add(-LN_2[1], r));
+    [n, r, polynomials(simd, r, &[0.001_388_251, 0.008_366_58, 0.041_667_2, 0.166_665_43, 0.499_999_97, 1.0])]
+}
+
+/// [`exp`] of a number from -105 to 89.
+#[inline(always)]
+fn exp_in_range<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
+    let [n, r, q] = exp_parts(simd, x);
+    let fraction = each!(q, r in N, q.mul_add(r, 1.0));
+    each!(fraction, n in N, simd.scale(fraction, n))
 }
 
 /// [`exp`] of a number that is at most 89.
 #[inline(always)]
-pub fn exp_of_small<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, r, q) = exp_parts(simd, simd.at_least(x, simd.splat(-105_f32)));
-    simd.scale(q.mul_add(r, 1.0), n)
+pub fn exp_of_small<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
+    exp_in_range(simd, each!(x in N, simd.at_least(x, simd.splat(-105_f32))))
 }
 
 /// Within 1 ULP.
 #[inline(always)]
-pub fn exp<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    exp_of_small(simd, simd.at_most(x, simd.splat(89_f32)))
+pub fn exp<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
+    exp_of_small(simd, each!(x in N, simd.at_most(x, simd.splat(89_f32))))
 }
 
 /// Within 3 ULP.
 #[inline(always)]
-pub fn sigmoid<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    let small = exp_of_small(simd, -x.abs());
-    x.simd_lt(0.0).select(small, simd.splat(1_f32)) / (small + 1.0)
+pub fn sigmoid<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
+    let small = exp_of_small(simd, each!(x in N, -x.abs()));
+    each!(x, small in N, x.simd_lt(0.0).select(small, simd.splat(1_f32)) / (small + 1.0))
 }
 
 /// Within 3 ULP.
 #[inline(always)]
-pub fn tanh<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, r, q) = exp_parts(simd, simd.at_least(x.abs() * -2.0, simd.splat(-20_f32)));
-    let power = simd.scale(simd.splat(1_f32), n);
-    let exp_minus_one = (power * r).mul_add(q, power - 1.0);
-    (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
+pub fn tanh<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
+    let [n, r, q] = exp_parts(simd, each!(x in N, simd.at_least(x.abs() * -2.0, simd.splat(-20_f32))));
+    let power = each!(n in N, simd.scale(simd.splat(1_f32), n));
+    let exp_minus_one = each!(power, r, q in N, (power * r).mul_add(q, power - 1.0));
+    each!(exp_minus_one, x in N, (exp_minus_one / (exp_minus_one + 2.0)).copysign(x))
 }
 
 /// Within 1 ULP.
 #[inline(always)]
-pub fn erf<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
+pub fn erf<S: Isa, const N: usize>(simd: S, x: Group<S, N>) -> Group<S, N> {
     const NEAR_ZERO: [f32; 7] = [
         7.889_123e-5,
         -0.000_802_084_2,
@@ -82,11 +103,10 @@ pub fn erf<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
         -1.127_04,
         -0.000_353_719_3,
     ];
-    let size = simd.at_most(x.abs(), simd.splat(4_f32));
-    let near = polynomial(simd, size * size, &NEAR_ZERO).mul_add(size, size);
-    let (n, r, q) = exp_parts(simd, polynomial(simd, size, &LOG_OF_REST));
-    let far = simd.splat(1_f32) - simd.scale(q.mul_add(r, 1.0), n);
-    size.simd_ge(1.0).select(far, near).copysign(x)
+    let size = each!(x in N, simd.at_most(x.abs(), simd.splat(4_f32)));
+    let rest = exp_in_range(simd, polynomials(simd, size, &LOG_OF_REST));
+    let near = polynomials(simd, each!(size in N, size * size), &NEAR_ZERO);
+    each!(x, size, rest, near in N, size.simd_ge(1.0).select(simd.splat(1_f32) - rest, near.mul_add(size, size)).copysign(x))
 }
 
 /// `(e, m)` such that a positive `x = 2^e * m`, with `m` between √½ and √2.

@@ -3,6 +3,7 @@
 //! A kernel is an `#[inline(always)]` function over [`Isa`]. [`vectorized!`] compiles it for each level
 //! and picks one as it runs. Closures inside a kernel need that attribute too, or they lose the level.
 
+pub mod gather;
 mod isa;
 pub mod math;
 pub mod product;
@@ -190,6 +191,21 @@ macro_rules! unrolled {
 }
 pub(crate) use unrolled;
 
+/// Evaluates an expression for each index of some arrays, whose names stand for their elements in it.
+///
+/// A long formula keeps a core busier when several vectors go through it step by step than one after another.
+macro_rules! each {
+    ($first:ident $(, $other:ident)* in $count:expr, $body:expr) => {{
+        let mut results = $first;
+        unrolled!(index in $count, results[index] = {
+            let ($first, $($other),*) = ($first[index], $($other[index]),*);
+            $body
+        });
+        results
+    }};
+}
+pub(crate) use each;
+
 /// Vector access to slices, checked against their bounds.
 pub trait Vectors: Isa {
     /// How many `T` a vector holds.
@@ -207,6 +223,15 @@ pub trait Vectors: Isa {
     fn load<T: Lane>(self, from: &(impl Elements<T> + ?Sized), at: usize) -> Vector<Self, T> {
         // SAFETY: the elements are inside the slice, and a vector has the layout of its array.
         unsafe { from.checked(at, self.lanes::<T>()).cast::<Vector<Self, T>>().read_unaligned() }
+    }
+
+    /// The first `count` lanes, or all if there are no more. It touches nothing after them.
+    #[inline(always)]
+    fn load_first<T: Lane>(self, from: &[Cell<T>], at: usize, count: usize) -> Vector<Self, T> {
+        match count >= self.lanes::<T>() {
+            true => self.load(from, at),
+            false => self.load_bytes(crate::memory::cast(&from[at..][..count])).bitcast(),
+        }
     }
 
     /// `N` vectors that start `step` elements apart.
@@ -259,6 +284,18 @@ pub trait Vectors: Isa {
         }
     }
 
+    /// The same, for a count that is hard to predict. It is at most the lanes.
+    #[inline(always)]
+    fn store_at_most<T: Lane>(self, to: &[Cell<T>], at: usize, count: usize, vector: Vector<Self, T>) {
+        self.store_bytes(crate::memory::cast(&to[at..][..count]), vector.to_bytes());
+    }
+
+    /// 0, 1, 2 and so on.
+    #[inline(always)]
+    fn lane_numbers(self) -> Self::u32s {
+        self.load(&[0_u32, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15][..], 0)
+    }
+
     /// The low bytes of each lane, in the leading lanes of the result.
     #[inline(always)]
     fn narrowed<T: Lane>(self, vector: Self::i32s) -> Vector<Self, T> {
@@ -304,7 +341,13 @@ pub trait Vectors: Isa {
     /// Which lanes are among the first `count`.
     #[inline(always)]
     fn first<T: Lane>(self, count: usize) -> <Vector<Self, T> as SimdBase<Self>>::Mask {
-        SimdMask::from_bitmask(self, if count >= 64 { u64::MAX } else { (1 << count) - 1 })
+        self.mask::<T>(if count >= 64 { u64::MAX } else { (1 << count) - 1 })
+    }
+
+    /// The lanes whose bits are set.
+    #[inline(always)]
+    fn mask<T: Lane>(self, bits: u64) -> <Vector<Self, T> as SimdBase<Self>>::Mask {
+        SimdMask::from_bitmask(self, bits)
     }
 }
 

@@ -6,7 +6,9 @@ use super::*;
 pub trait Product {
     /// How many numbers a lane holds.
     const PARTS: usize;
-    const IS_FLOAT: bool = Self::PARTS == 1;
+    /// The lanes that one sum takes.
+    const LANES: usize = 1;
+    const SUMS: Sums;
 
     /// Whether the right factor comes from far away, and is used just once.
     const IS_STREAMED: bool = false;
@@ -20,8 +22,22 @@ pub trait Product {
     }
 }
 
+/// Which epilogues are compiled for a product.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sums {
+    Float,
+    /// Integers that may be rescaled.
+    Quantized,
+    /// None.
+    Plain,
+}
+
 /// One `f32`.
 pub struct Floats<const IS_STREAMED: bool = false>;
+/// Half of an `f64`.
+pub struct Doubles;
+/// One `i32`.
+pub struct Integers;
 /// Two `i16`.
 pub struct Words;
 /// Four `i8`. Those on the left count 128 more than they are, since the instruction wants them unsigned.
@@ -29,6 +45,7 @@ pub struct SignedBytes;
 
 impl<const IS_STREAMED: bool> Product for Floats<IS_STREAMED> {
     const PARTS: usize = 1;
+    const SUMS: Sums = Sums::Float;
     const IS_STREAMED: bool = IS_STREAMED;
 
     #[inline(always)]
@@ -37,8 +54,30 @@ impl<const IS_STREAMED: bool> Product for Floats<IS_STREAMED> {
     }
 }
 
+impl Product for Doubles {
+    const PARTS: usize = 1;
+    const LANES: usize = 2;
+    const SUMS: Sums = Sums::Plain;
+
+    #[inline(always)]
+    fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
+        lhs.bitcast::<S::f64s>().mul_add(rhs.bitcast::<S::f64s>(), sums.bitcast::<S::f64s>()).bitcast()
+    }
+}
+
+impl Product for Integers {
+    const PARTS: usize = 1;
+    const SUMS: Sums = Sums::Plain;
+
+    #[inline(always)]
+    fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
+        sums + lhs * rhs
+    }
+}
+
 impl Product for Words {
     const PARTS: usize = 2;
+    const SUMS: Sums = Sums::Quantized;
 
     #[inline(always)]
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
@@ -48,6 +87,7 @@ impl Product for Words {
 
 impl Product for SignedBytes {
     const PARTS: usize = 4;
+    const SUMS: Sums = Sums::Quantized;
 
     #[inline(always)]
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {

@@ -15,6 +15,12 @@ pub trait Reducer<T: Lane> {
         Self::combine::<S>(a, b)
     }
 
+    /// If it minds NaNs: something that is NaN just if either is, for a probe that started at 0.
+    #[inline(always)]
+    fn probe<S: Isa>(probe: Vector<S, T>, _term: Vector<S, T>) -> Vector<S, T> {
+        probe
+    }
+
     /// All lanes combined, in every lane.
     #[inline(always)]
     fn across<S: Isa>(mut v: Vector<S, T>) -> Vector<S, T> {
@@ -28,6 +34,24 @@ pub trait Reducer<T: Lane> {
         rotations!(8, 4, 2, 1);
         const { assert!(size_of::<T>() >= 4, "four rotations cover 16 lanes") };
         v
+    }
+
+    /// In each lane, all lanes of the vector with that number combined. It costs a third of [`Self::across`] each.
+    #[inline(always)]
+    fn across_each<S: Isa>(simd: S, mut vector: impl FnMut(usize) -> Vector<S, T>) -> Vector<S, T> {
+        let (mut halved, mut count) = ([simd.splat(T::default()); 8], simd.lanes::<T>() / 2);
+        for (pair, halved) in halved[..count].iter_mut().enumerate() {
+            let (even, odd) = vector(2 * pair).deinterleave(vector(2 * pair + 1));
+            *halved = Self::combine::<S>(even, odd);
+        }
+        unrolled!(_round in 3, if count > 1 {
+            count /= 2;
+            unrolled!(pair in 4, if pair < count {
+                let (even, odd) = halved[2 * pair].deinterleave(halved[2 * pair + 1]);
+                halved[pair] = Self::combine::<S>(even, odd);
+            });
+        });
+        halved[0]
     }
 }
 
@@ -52,6 +76,12 @@ macro_rules! reducers {
                 #[inline(always)]
                 fn combine_numbers<S: Isa>(a: Vector<S, $lane>, b: Vector<S, $lane>) -> Vector<S, $lane> {
                     a.$numbers(b)
+                }
+
+                // Multipliers are idle otherwise.
+                #[inline(always)]
+                fn probe<S: Isa>(probe: Vector<S, $lane>, term: Vector<S, $lane>) -> Vector<S, $lane> {
+                    term.mul_add(term, probe)
                 }
             )?
         }
@@ -90,16 +120,16 @@ pub fn combine_all<S: Isa, T: Lane, R: Reducer<T>, const N: usize>(
     terms: impl Fn(usize) -> [Vector<S, T>; N],
 ) -> [Vector<S, T>; N] {
     if R::MINDS_NAN {
-        // A sum is NaN if any of its terms is, and adding is cheaper than testing.
-        let (mut totals, mut probes) = ([start; N], [start; N]);
+        let zero = start.token().splat(T::default());
+        let (mut totals, mut probes) = ([start; N], [R::probe::<S>(zero, start); N]);
         for set in 0..count {
             let terms = terms(set);
             unrolled!(index in N, {
                 totals[index] = R::combine_numbers::<S>(totals[index], terms[index]);
-                probes[index] += terms[index];
+                probes[index] = R::probe::<S>(probes[index], terms[index]);
             });
         }
-        let mut probe = start;
+        let mut probe = zero;
         unrolled!(index in N, probe += probes[index]);
         if probe.simd_eq(probe).all_true() {
             return totals;

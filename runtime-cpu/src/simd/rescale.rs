@@ -15,43 +15,57 @@ pub struct Scaler<S: Isa> {
     twice: S::i32s,
     /// Whether that matters.
     tests_signs: bool,
-
+    /// Whether every result comes from the upper half of its product, to which `round` adds the zero point.
+    is_high: bool,
     output: Output,
 }
 
 impl<S: Isa> Scaler<S> {
+    /// Only the first `used` lanes matter.
     #[inline(always)]
-    pub fn new(simd: S, multiplier: S::i32s, shift: S::i32s, double_round: bool, output: Output) -> Self {
+    pub fn new(
+        simd: S,
+        [multiplier, shift]: [S::i32s; 2],
+        used: usize,
+        double_round: bool,
+        output: Output,
+    ) -> Self {
+        let shift = simd.first::<i32>(used).select(shift, simd.splat(32_i32));
+        let is_high = (shift - 32).bitcast::<S::u32s>().simd_le(20).all_true()
+            && output.zero_point.unsigned_abs() < 256;
         let twice = ((simd.splat(31_i32) - shift) & i32::MIN) & if double_round { -1 } else { 0 };
         let (less, nudge) =
             (simd.halves(((shift - 1) & 63).bitcast()), simd.halves(twice.bitcast::<S::u32s>() >> 1));
-        let (one, first_shift) = (simd.splat(1_u64), shift.min(32));
+        let (half, first_shift) = (
+            simd.splat(if is_high { 2 * i64::from(output.zero_point) + 1 } else { 1 } as u64),
+            shift.min(32),
+        );
         Self {
             simd,
             multiplier,
-            round: ((one << less.0) + nudge.0, (one << less.1) + nudge.1),
+            round: ((half << less.0) + nudge.0, (half << less.1) + nudge.1),
             first_shift: simd.halves((first_shift & 63).bitcast()),
             second_shift: (shift - first_shift) & 31,
             twice,
             // Under a ReLU, it makes no difference which way negative results round.
             tests_signs: double_round
                 && (output.least < output.zero_point || (multiplier | (shift - 32)).simd_lt(0).any_true()),
-
+            is_high,
             output,
         }
     }
 
     #[inline(always)]
-    pub fn apply<const N: usize>(&self, mut values: [S::i32s; N]) -> [S::i32s; N] {
-        match self.tests_signs {
-            true => unrolled!(index in N, values[index] = self.apply_to(values[index], true)),
-            false => unrolled!(index in N, values[index] = self.apply_to(values[index], false)),
+    pub fn apply<const N: usize>(&self, values: [S::i32s; N]) -> [S::i32s; N] {
+        match (self.is_high, self.tests_signs) {
+            (true, false) => each!(values in N, self.apply_to(values, true, false)),
+            (true, true) => each!(values in N, self.apply_to(values, true, true)),
+            (false, _) => each!(values in N, self.apply_to(values, false, true)),
         }
-        values
     }
 
     #[inline(always)]
-    fn apply_to(&self, value: S::i32s, tests_signs: bool) -> S::i32s {
+    fn apply_to(&self, value: S::i32s, is_high: bool, tests_signs: bool) -> S::i32s {
         let products = self.simd.multiply_halves(value, self.multiplier);
         let mut sums = (products.0 + self.round.0, products.1 + self.round.1);
         if tests_signs {
@@ -59,8 +73,14 @@ impl<S: Isa> Scaler<S> {
             sums = (sums.0 - negative.0, sums.1 - negative.1);
         }
         // The sign matters only past 32 bits, where a 32-bit shift can supply it.
-        let low = self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1);
-        ((low >> self.second_shift) + self.output.zero_point).max(self.output.least).min(self.output.greatest)
+        let scaled = match is_high {
+            true => self.simd.join_halves(sums.0 >> 32, sums.1 >> 32) >> self.second_shift,
+            false => {
+                let low = self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1);
+                (low >> self.second_shift) + self.output.zero_point
+            }
+        };
+        scaled.max(self.output.least).min(self.output.greatest)
     }
 }
 

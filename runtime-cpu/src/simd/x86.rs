@@ -41,9 +41,15 @@ macro_rules! instruction {
 macro_rules! common {
     () => {
         #[inline(always)]
-        fn prefetch<T>(self, address: *const T) {
+        fn prefetch_far<T>(self, address: *const T) {
             // SAFETY: every level has SSE, and a prefetch never faults.
             unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        }
+
+        #[inline(always)]
+        fn prefetch<T>(self, address: *const T) {
+            // SAFETY: as in `prefetch_far`.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         }
 
         #[inline(always)]
@@ -88,6 +94,11 @@ impl Isa for Avx2 {
 
     common!();
     even_and_odd!(Avx2, __m256i, ymm_reg);
+
+    #[inline(always)]
+    fn assemble(self, e: [f32; 16]) -> Self::f32s {
+        intrinsics!(Avx2, self, (e: [f32; 16] = e) -> __m256 { _mm256_setr_ps(e[0], e[1], e[2], e[3], e[4], e[5], e[6], e[7]) })
+    }
 
     #[inline(always)]
     fn join_halves(self, even: Self::u64s, odd: Self::u64s) -> Self::i32s {
@@ -135,6 +146,15 @@ impl Isa for Avx512 {
     even_and_odd!(Avx512, __m512i, zmm_reg);
 
     #[inline(always)]
+    fn assemble(self, e: [f32; 16]) -> Self::f32s {
+        intrinsics!(Avx512, self, (e: [f32; 16] = e) -> __m512 {
+            _mm512_setr_ps(
+                e[0], e[1], e[2], e[3], e[4], e[5], e[6], e[7], e[8], e[9], e[10], e[11], e[12], e[13], e[14], e[15],
+            )
+        })
+    }
+
+    #[inline(always)]
     fn dot_words(self, sums: Self::i32s, a: Self::i16s, b: Self::i16s) -> Self::i32s {
         intrinsics!(Avx512, self, (sums: __m512i = sums, a: __m512i = a, b: __m512i = b) -> __m512i {
             _mm512_dpwssd_epi32(sums, a, b)
@@ -173,9 +193,15 @@ impl Isa for Avx512 {
     fn store_bytes(self, to: &[Cell<u8>], bytes: Self::u8s) {
         // SAFETY: `self` proves the instruction set, and the mask keeps the store inside `to`.
         unsafe {
-            let mask = (1_u64 << (to.len() % 64)) - 1;
+            let mask = if to.len() < 64 { (1 << to.len()) - 1 } else { u64::MAX };
             _mm512_mask_storeu_epi8(to.as_ptr().cast_mut().cast(), mask, bytes.into());
         }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[Cell<u8>]) -> Self::u8s {
+        // SAFETY: as in `store_bytes`.
+        unsafe { _mm512_maskz_loadu_epi8((1 << (from.len() % 64)) - 1, from.as_ptr().cast()) }.simd_into(self)
     }
 
     #[inline(always)]

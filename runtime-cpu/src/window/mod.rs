@@ -12,6 +12,9 @@ use tensel_core::kernel::{Access, Affine, Guard, Nest};
 
 use crate::loops;
 
+/// A smaller image is likely to be in the cache already.
+const CACHED_BYTES: usize = 1 << 20;
+
 /// The points of some inner loops, as they move an access.
 struct Taps {
     address: Affine,

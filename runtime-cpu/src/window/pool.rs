@@ -13,17 +13,19 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::{Access, Affine, Guard, Kernel, Nest, Window};
 use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
 
-use super::Taps;
-use super::sweep::{GROUP, Sweep, Sweeper, sweeper};
+use super::sweep::{GROUP, Manner, Picks, Sweep, Sweeper, sweeper};
+use super::{CACHED_BYTES, Taps};
 use crate::block::{Epilogue, Tile, epilogue};
 use crate::launch::{Launch, Method};
 use crate::loops::{self, Point, even_part, inside};
-use crate::memory::Padded;
+use crate::memory::{LINE, Padded};
 use crate::pattern;
+use crate::simd::Level;
 use crate::team::Team;
 
 /// The bytes of the row between the passes.
 const ROW_BYTES: usize = 16 << 10;
+const AHEAD: usize = 32 * LINE;
 
 pub struct Pool {
     operand: usize,
@@ -43,6 +45,11 @@ pub struct Pool {
     /// For each count, that many padding elements combined.
     paddings: Vec<Scalar>,
     identity: Scalar,
+    /// Whether neighbouring windows can share their columns.
+    slides: bool,
+    picks: Option<Picks>,
+    /// How many rows of a window the row of the result before it has not read, and how far ahead they are fetched.
+    fetched: (usize, usize),
     divisor: Option<Divisor>,
     epilogue: Epilogue,
 }
@@ -147,18 +154,34 @@ impl Divisor {
 }
 
 impl Pool {
-    pub fn new(kernel: &Kernel, nest: &Nest, window: &Window) -> Option<Self> {
+    pub fn new(level: Level, kernel: &Kernel, nest: &Nest, window: &Window) -> Option<Self> {
         let (op, input) = (window.combine, window.input.access);
         let (from, to) = (kernel.operands[input.operand].ty, nest.body[nest.folds[0].term].ty);
         let row = Row::new(nest, input, true).or_else(|| Row::new(nest, input, false))?;
         let down: Vec<usize> = nest.inner().filter(|&l| Some(l) != row.across).collect();
         let rows = loops::points(&down, &nest.extents);
-        if window.input.zero_point != 0 || to.size() > 4 || rows > 1 << 16 {
+        // A long reduction of whole rows reads memory in a better order as such.
+        let is_reduction = rows == 1 && row.taps > 16 && row.stride >= row.taps && input.guards.is_empty();
+        if is_reduction || window.input.zero_point != 0 || to.size() > 4 || rows > 1 << 16 {
             return None;
         }
         let taps = rows * row.taps;
-        let is_small = taps <= 2 * (rows * row.stride + row.taps) && (from.size() > 1 || op != BinaryOp::Add);
-        let is_direct = rows == 1 || (is_small && (row.channels * from.size() >= 32 || row.stride == 1));
+        let fills_vectors =
+            row.channels * from.size().max(if op == BinaryOp::Add { 2 } else { 1 }) >= level.vector_bytes();
+        let slides =
+            fills_vectors && row.dilation == 1 && matches!((row.taps, row.stride), (3.., 1) | (3, 2));
+        let is_small =
+            taps <= 2 * (rows * row.stride + row.taps) && (from.size() > 1 || op != BinaryOp::Add || slides);
+        let is_direct =
+            rows == 1 || (is_small && (row.channels * from.size() >= 32 || row.stride == 1 || taps <= 4));
+        let steps = &input.address.steps;
+        let new_rows = match (row.along.checked_sub(1).map(|l| steps[l]), down.last().map(|&l| steps[l])) {
+            _ if kernel.operands[input.operand].len * from.size() < CACHED_BYTES => 0,
+            (Some(next @ 1..), Some(row @ 1..)) => (next as usize).div_ceil(row as usize),
+            _ => rows,
+        };
+        let group = if is_direct && taps <= 16 { GROUP * row.stride * row.pitch } else { 0 };
+        let fetched = (new_rows, group.max(AHEAD / new_rows.max(row.taps).div_ceil(16) / from.size()));
         let (first, between) = sweeper(op, from, window.input.cast, if is_direct { taps } else { rows })?;
         let (last, result) =
             if is_direct { (first, between) } else { sweeper(op, between, window.input.cast, row.taps)? };
@@ -186,6 +209,9 @@ impl Pool {
             size: between.size(),
             paddings: paddings.take(if is_direct { taps } else { rows } + 1).collect(),
             identity: op.identity(result)?,
+            slides,
+            picks: Picks::new(level, row.channels * result.size(), row.stride * row.pitch * result.size()),
+            fetched,
             divisor: Divisor::take(&mut rest, &row),
             epilogue: Epilogue::new(kernel, &rest, Tile::of_pixels((row.along, chunk), channels), result),
             row,
@@ -219,7 +245,18 @@ impl Pool {
             self.sweep_image(
                 sweep,
                 launch,
-                Sweep { to, from: &[], taps, start, pixels: 1, channels: len, step: len, factors: &[] },
+                Sweep {
+                    to,
+                    from: &[],
+                    taps,
+                    start,
+                    pixels: 1,
+                    channels: len,
+                    step: len,
+                    manner: Manner::Plain,
+                    factors: &[],
+                    fetched: self.fetched,
+                },
             );
         }
     }
@@ -232,7 +269,7 @@ impl Pool {
             return sweeper(launch.level, &Sweep { from: image, ..sweep });
         }
         let (first, last) = (taps().min().unwrap_or(0), taps().max().unwrap_or(0));
-        let end = last + (sweep.pixels - 1) * sweep.step + sweep.channels;
+        let end = last + sweep.reach();
         sweep.taps.iter().for_each(|tap| tap.set(tap.get() - first));
         let from = &Padded::new(image, first * self.input_size..end * self.input_size);
         sweeper(launch.level, &Sweep { from, ..sweep });
@@ -257,6 +294,9 @@ impl Pool {
                 1
             };
             let (across, mut count) = (row.inside(point, pixel * row.stride, row.dilation, row.taps), 0);
+            let start = self.paddings[self.down.len() * row.taps - rows.len() * across.len()];
+            let manner = self.manner(if rows.is_empty() { 1 } else { pixels });
+            let across = if let Manner::Sliding { .. } = manner { 0..1 } else { across };
             for down in rows {
                 for tap in across.clone() {
                     let along = (pixel * row.stride + tap * row.dilation) * row.pitch;
@@ -269,13 +309,21 @@ impl Pool {
                 if whole.factors.len() > 1 { &whole.factors[pixel..][..pixels] } else { whole.factors };
             let is_uniform = factors.iter().all(|factor| factor.get() == factors[0].get());
             let factors = if is_uniform { &factors[..factors.len().min(1)] } else { factors };
-            let start = self.paddings[self.down.len() * row.taps - count];
+            let fetched = (self.fetched.0 * across.len(), self.fetched.1);
             self.sweep_image(
                 self.last,
                 launch,
-                Sweep { to, taps: &taps[..count], start, pixels, factors, ..whole },
+                Sweep { to, taps: &taps[..count], start, pixels, manner, factors, fetched, ..whole },
             );
             pixel += pixels;
+        }
+    }
+
+    /// How to make so many pixels at once.
+    fn manner(&self, pixels: usize) -> Manner<'_> {
+        match self.slides && pixels >= GROUP {
+            true => Manner::Sliding { width: self.row.taps, stride: self.row.stride },
+            false => self.picks.as_ref().map_or(Manner::Plain, Manner::Picking),
         }
     }
 
@@ -324,14 +372,28 @@ impl Method for Pool {
             across.iter().enumerate().for_each(|(tap, offset)| offset.set(tap * self.row.dilation * pitch));
             let mut point: Point = smallvec![0; self.extents.len()];
             for item in tasks.flatten() {
-                loops::place(&mut point, &self.others, &self.extents, item / chunks);
-                point[along] = item % chunks * self.chunk;
+                let (number, chunk) = if chunks == 1 { (item, 0) } else { (item / chunks, item % chunks) };
+                loops::place(&mut point, &self.others, &self.extents, number);
+                point[along] = chunk * self.chunk;
                 let pixels = self.chunk.min(width - point[along]);
 
                 let (to, factors) =
                     (finisher.block(&point), self.factors(launch, &point, &factors[..pixels]));
                 let (start, step) = (self.identity, stride * pitch);
-                let sweep = Sweep { to, from: row, taps: across, start, pixels, channels, step, factors };
+                let manner = self.manner(pixels);
+                let taps = if let Manner::Sliding { .. } = manner { &across[..1] } else { across };
+                let sweep = Sweep {
+                    to,
+                    from: row,
+                    taps,
+                    start,
+                    pixels,
+                    channels,
+                    step,
+                    manner,
+                    factors,
+                    fetched: (0, 0),
+                };
                 if let Some(first) = self.first {
                     self.combine_down(first, launch, &point, pixels, row, down);
                     (self.last)(launch.level, &sweep);

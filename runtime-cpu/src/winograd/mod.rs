@@ -3,12 +3,12 @@
 //! The result is cut into square patches. For a block of patches a thread transforms the input, makes one
 //! matrix product for each point of the transform, and transforms those back, all within its own cache.
 
-mod range;
 mod shape;
 mod transform;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::smallvec;
 use tensel_core::Result;
@@ -22,15 +22,16 @@ use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, even_part, inside};
 use crate::memory::{Buffer, LINE, cast};
 use crate::outlet::{Drain, Outlet};
-use crate::simd::product::Floats;
+use crate::simd::product::{Floats, Sums};
 use crate::simd::*;
 use crate::team::Team;
-use range::has_extremes;
 use shape::Shape;
 use transform::{Transform, load_line};
 
 /// The patches of a row that are transformed back at a time.
 const RUN: usize = 4;
+/// Smaller magnitudes stay far from overflow in the transforms, which would spread it beyond a window.
+const LIMIT: f32 = 1e18;
 
 pub struct Winograd {
     shape: Shape,
@@ -47,7 +48,9 @@ pub struct Winograd {
     filters: Buffer,
     depth: Depth,
     outlet: Outlet,
-    image_len: usize,
+    /// The length of the image, if it must be searched for extreme values first. Otherwise the input transform
+    /// finds them, and the other method starts again.
+    scanned: Option<usize>,
     /// For an image with extreme values. It packs the filters at each launch, so it costs little until then.
     direct: crate::contraction::Contraction,
 }
@@ -62,6 +65,18 @@ macro_rules! with_points {
     };
 }
 
+/// Whether one of the first `len` elements of an operand is NaN, infinite or huge.
+fn has_extremes(launch: &Launch, operand: usize, len: usize) -> bool {
+    let elements = &launch.operand::<f32>(operand)[..len];
+    vectorized!(launch.level, |simd| {
+        let mut is_tame = simd.mask::<f32>(u64::MAX);
+        for at in simd.steps::<f32>(len) {
+            is_tame &= simd.load_first(elements, at, len - at).abs().simd_lt(LIMIT);
+        }
+        !is_tame.all_true()
+    })
+}
+
 impl Winograd {
     pub fn new(
         preparation: &mut Preparation,
@@ -74,11 +89,14 @@ impl Winograd {
         let Some((side, shape)) = shape.and_then(|shape| Some((shape.best_side(lanes)?, shape))) else {
             return Ok(None);
         };
-        let [image_len, filters_len] =
-            [shape.operand, rhs.access.operand].map(|operand| preparation.kernel.operands[operand].len);
-        let mut is_extreme = false;
-        preparation.with_constants(|launch, team| {
-            is_extreme = has_extremes(launch, team, rhs.access.operand, filters_len)
+        let (operands, mut is_extreme) = (&preparation.kernel.operands, false);
+        let rereads = nest
+            .body
+            .iter()
+            .filter_map(|(node, _)| nest.as_load(node))
+            .any(|load| operands[load.operand].usage.is_written());
+        preparation.with_constants(|launch, _| {
+            is_extreme = has_extremes(launch, rhs.access.operand, operands[rhs.access.operand].len);
         })?;
         let mut constants = preparation.constants.to_vec();
         constants[rhs.access.operand] = None;
@@ -102,8 +120,8 @@ impl Winograd {
             width,
             filters: Buffer::of::<f32>(panels * points * points * shape.inputs * width)?,
             depth: Depth::new((0..shape.inputs as u32).map(|channel| channel * 4).collect()),
-            outlet: Outlet::new(preparation, nest, &[shape.along], (shape.column, width))?,
-            image_len,
+            outlet: Outlet::new(preparation, nest, &[shape.along], (shape.column, width), Sums::Float)?,
+            scanned: rereads.then_some(operands[shape.operand].len),
             direct,
             shape,
         };
@@ -171,6 +189,7 @@ impl Winograd {
         }
     }
 
+    /// Gives whether all is well below overflow.
     #[inline(always)]
     fn transform_inputs<S: Isa, const POINTS: usize>(
         &self,
@@ -178,7 +197,8 @@ impl Winograd {
         image: &[Cell<f32>],
         patches: Range<usize>,
         to: &[Cell<f32>],
-    ) {
+    ) -> bool {
+        let mut is_tame = S::mask32s::splat(simd, true);
         let (shape, [spacing, pitch]) = (&self.shape, self.spacing(self.shape.inputs));
         let [row_step, step] = shape.steps;
         let mut point: Point = smallvec![0; self.extents.len()];
@@ -191,7 +211,7 @@ impl Winograd {
             });
             for channel in simd.steps::<f32>(shape.inputs) {
                 let to = (to, number * pitch + channel, [POINTS * spacing, spacing]);
-                Transform::Input.square::<S, POINTS>(
+                let squares = Transform::Input.square::<S, POINTS>(
                     simd,
                     #[inline(always)]
                     |row| {
@@ -199,8 +219,8 @@ impl Winograd {
                             (origin.wrapping_add(row * row_step + channel), [simd.splat(0_f32); 6]);
                         if rows.contains(&row) && columns.len() == POINTS {
                             line = load_line::<S, POINTS>(simd, image, at, step);
-                        // What the patch after the next adds to this row.
-                        unrolled!(column in POINTS - 2, simd.prefetch(image.as_ptr().wrapping_add(at + (2 * POINTS - 2 + column) * step)));
+                            // What the patch after the next adds to this row.
+                            unrolled!(column in POINTS - 2, simd.prefetch_far(image.as_ptr().wrapping_add(at + (2 * POINTS - 2 + column) * step)));
                         } else if rows.contains(&row) {
                             unrolled!(column in POINTS, if columns.contains(&column) {
                                 line[column] = simd.load(image, at.wrapping_add(column * step));
@@ -210,8 +230,10 @@ impl Winograd {
                     },
                     to,
                 );
+                is_tame &= squares.simd_lt(LIMIT * LIMIT) | !simd.first::<f32>(shape.inputs - channel);
             }
         }
+        is_tame.all_true()
     }
 
     /// Turns the products of some neighbouring patches into rows of pixels.
@@ -277,7 +299,7 @@ impl Method for Winograd {
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {
-        if has_extremes(launch, team, self.shape.operand, self.image_len) {
+        if self.scanned.is_some_and(|len| has_extremes(launch, self.shape.operand, len)) {
             return self.direct.run(launch, team);
         }
         self.outlet.refresh(launch, team);
@@ -285,6 +307,7 @@ impl Method for Winograd {
             (launch.level, &self.shape, self.width, self.points * self.points);
         let (panels, [input_spacing, input_pitch], [spacing, pitch]) =
             (shape.outputs.div_ceil(width), self.spacing(shape.inputs), self.spacing(width));
+        let gave_up = AtomicBool::new(false);
         let cycles = self.patches * points * shape.inputs * shape.outputs / 32;
         team.run(self.patches.div_ceil(self.height) * panels, cycles, &|scratch, tasks| {
             let (inputs, products) =
@@ -299,7 +322,9 @@ impl Method for Winograd {
                 let patches = first..self.patches.min(first + self.height);
                 if std::mem::replace(&mut transformed, patches.clone()) != patches {
                     let patches = patches.clone();
-                    with_points!(self.transform_inputs(level, image, patches, inputs));
+                    if !with_points!(self.transform_inputs(level, image, patches, inputs)) {
+                        return gave_up.store(true, Relaxed);
+                    }
                 }
                 for point in 0..points {
                     tiles::multiply::<Floats>(
@@ -326,5 +351,8 @@ impl Method for Winograd {
                 self.finish(level, &mut drain, patches, panel, [products, pixels]);
             }
         });
+        if gave_up.into_inner() {
+            self.direct.run(launch, team);
+        }
     }
 }

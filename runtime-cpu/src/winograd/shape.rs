@@ -49,8 +49,7 @@ impl Shape {
             .iter()
             .all(|&node| nest.body[node].ty == ScalarType::F32);
         let pads_with_zero = nest.constant_fill(lhs.load).is_none_or(|fill| fill.is_zero());
-        (is_f32 && pads_with_zero && address.steps[first] == steps[0] as i64 && column + 1 == first)
-            .then_some(())?;
+        (is_f32 && pads_with_zero && address.steps[first] == steps[0] as i64).then_some(())?;
         let mut valid = [down, along].map(|l| 0..extents[l] + 2);
         for guard in &lhs.access.guards {
             let axis = usize::from(guard.index.steps[down] == 0);

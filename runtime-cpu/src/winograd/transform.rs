@@ -79,22 +79,31 @@ impl Transform {
 
     /// Transforms a square. `load` gives its rows, and the result's element at `[row, column]` is stored at
     /// `at + row * steps[0] + column * steps[1]`.
+    ///
+    /// For an input, gives the sum of the squares of five results. Every element has a part in one of them.
     #[inline(always)]
     pub fn square<S: Isa, const POINTS: usize>(
         self,
         simd: S,
         load: impl Fn(usize) -> Line<S>,
         (to, at, steps): (&[Cell<f32>], usize, [usize; 2]),
-    ) {
+    ) -> S::f32s {
         let ([inputs, outputs], zeros) = (self.sizes(POINTS), [simd.splat(0_f32); 6]);
-        let mut rows = [zeros; 6];
+        let (mut rows, mut probe) = ([zeros; 6], zeros[0]);
         unrolled!(row in POINTS, if row < inputs {
             rows[row] = self.line::<S, POINTS>(load(row));
         });
         unrolled!(column in POINTS, if column < outputs {
             let line = [rows[0][column], rows[1][column], rows[2][column], rows[3][column], rows[4][column], rows[5][column]];
-            simd.store_strided(to, at + column * steps[1], steps[0], &self.line::<S, POINTS>(line)[..outputs]);
+            let line = self.line::<S, POINTS>(line);
+            simd.store_strided(to, at + column * steps[1], steps[0], &line[..outputs]);
+            if column == 0 || column == POINTS - 1 {
+                probe = line[0].mul_add(line[0], line[POINTS - 1].mul_add(line[POINTS - 1], probe));
+            } else if column == 1 {
+                probe = line[1].mul_add(line[1], probe);
+            }
         });
+        probe
     }
 }
 

@@ -184,7 +184,10 @@ fn reductions_in_stages() {
 #[test]
 fn softmaxes() {
     expect_mostly("softmax", 60, |rng| {
-        let extents = extents(rng, 2, 12_000);
+        let mut extents = extents(rng, 2, 12_000);
+        if rng.u8(..3) == 0 {
+            extents[1] = rng.usize(2..=16);
+        }
         let (mut case, loops) =
             (Case::new(rng, &extents[..1], &extents[1..]), pick(rng, &[[0, 1], [0, 1], [0, 1], [1, 0]]));
         let access = case.tensor(Usage::Read, F32, &loops);
@@ -202,6 +205,31 @@ fn softmaxes() {
         case.store(value, &loops);
         // The reference adds a row up in order, which loses more than the runtime does.
         case.check_with(|expected, actual| (actual.as_f64() / expected.as_f64() - 1.0).abs() < 1e-4)
+    });
+}
+
+#[test]
+fn reductions_of_narrow_and_wide_matrices() {
+    for_seeds(80, |rng| {
+        let mut shape = [rng.usize(2..20), rng.usize(100..700)];
+        rng.shuffle(&mut shape);
+        let (mut case, ty) = (Case::new(rng, &shape[..1], &shape[1..]), pick(rng, &[F32, F64, I32]));
+        let element = case.load(Usage::Read, ty, pick(rng, &[&[0, 1], &[1, 0]]));
+        let total = case.reduce(0, pick(rng, &[Add, Max]), element);
+        case.store(total, &[0]);
+        case.check();
+    });
+}
+
+#[test]
+fn gathers_of_rows() {
+    for_seeds(30, |rng| {
+        let (shape, ty) = ([rng.usize(2..300), pick(rng, &[3, 16, 24, 64, 128])], pick(rng, &[I8, F32, I64]));
+        let mut case = Case::new(rng, &shape, &[]);
+        let row = case.load_values(Usage::Read, 0, (0..shape[0]).map(|_| Scalar::from(rng.i32(-1..40))));
+        let element = case.gather(ty, row, 37, &[1]);
+        case.store(element, &[0, 1]);
+        case.check();
     });
 }
 

@@ -70,7 +70,7 @@ fn poolings() {
         let channels = pick(rng, &[1, 3, 8, 16, 37, 130]);
         let (outer, window) = (
             [rng.usize(1..3), rng.usize(1..5), rng.usize(2..1500 / channels), channels],
-            [rng.usize(1..7), rng.usize(2..7)],
+            [rng.usize(1..7), pick(rng, &[2, 3, 3, 3, 4, 5, 9])],
         );
         let (mut case, ty) =
             (Case::new(rng, &outer, &window), pick(rng, &[F32, F32, F16, BF16, I8, I8, I16, I32]));
@@ -82,7 +82,7 @@ fn poolings() {
         let op =
             if ty.is_float() { pick(rng, &[Add, Add, Max, Min, MaxNumber]) } else { pick(rng, &[Add, Max]) };
         if ty.is_float() {
-            Scalar::from_f64(ty, f64::NAN)
+            Scalar::from_f64(ty, pick(rng, &[f64::NAN, f64::NAN, f64::INFINITY]))
                 .write(&mut case.data[image.operand], rng.usize(..case.operands[image.operand].len));
         }
         let pixel = case.load_or(image, if rng.bool() { op.identity(ty).unwrap() } else { random(rng, ty) });

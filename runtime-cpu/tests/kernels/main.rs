@@ -6,4 +6,5 @@ mod general;
 mod images;
 mod operations;
 mod products;
+mod rows;
 mod support;

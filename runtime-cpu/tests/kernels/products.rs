@@ -13,15 +13,31 @@ use crate::support::{Case, expect_mostly, pick};
 /// Loads an element as a factor: widened, and less a zero point that also pads it.
 fn factor(case: &mut Case, access: Access, zero_point: i32) -> NodeId {
     let ty = case.operands[access.operand].ty;
-    let zero_point = if ty == I8 { zero_point } else { 0 };
+    let zero_point = if let I8 | I32 = ty { zero_point } else { 0 };
     let element = case.load_or(access, Scalar::from_i64(ty, zero_point.into()));
     if ty.is_float() {
-        return case.cast(element, F32);
+        return case.cast(element, ty.arithmetic());
     }
     let cast =
         if ty == I8 && zero_point >= 0 && case.rng.u8(..8) == 0 { Cast::Unsigned } else { Cast::Signed };
     let wide = case.nest.body.cast(cast, element, I32);
     case.with_constant(Sub, wide, zero_point)
+}
+
+/// A random formula of `x`, with exact operations only.
+fn activation(case: &mut Case, x: NodeId) -> NodeId {
+    let (rng, mut nodes) = (&mut case.rng.fork(), vec![x]);
+    for _ in 0..rng.usize(1..6) {
+        let (last, constant) = (nodes[nodes.len() - 1], case.nest.body.constant(rng.i32(1..5) as f32));
+        let mut args = [last, if rng.bool() { constant } else { pick(rng, &nodes) }];
+        rng.shuffle(&mut args);
+        nodes.push(match rng.u8(..4) {
+            0 => case.nest.body.apply(pick(rng, &[UnaryOp::Abs, UnaryOp::Neg]), &[last]),
+            1 => case.binary(pick(rng, &[Mul, Div]), pick(rng, &nodes), constant),
+            _ => case.binary(pick(rng, &[Add, Sub, Max, Min]), args[0], args[1]),
+        });
+    }
+    nodes[nodes.len() - 1]
 }
 
 /// Adds up the products, and stores them through a random epilogue whose parameters follow loop `channel`.
@@ -37,14 +53,15 @@ fn sum_of_products(case: &mut Case, [lhs, rhs]: [Access; 2], stored: &[usize], c
     };
     let mut value = case.fold(0, Step::Combine(Add), init, term);
     for (op, loops) in [(Mul, &[channel][..]), (Add, &[channel]), (Add, stored)] {
-        if rng.bool() && (ty == F32 || (op, loops.len()) == (Add, 1)) {
+        if rng.bool() && (ty.is_float() || (op, loops.len()) == (Add, 1)) {
             let other = case.load(usage, ty, loops);
             value = case.binary(op, other, value);
         }
     }
     value = match (rng.u8(..4), ty) {
         (0, _) => value,
-        (1, _) => case.nest.body.apply(UnaryOp::Abs, &[value]),
+        (1, F32) => activation(case, value),
+        (1, _) | (_, F64) => case.nest.body.apply(UnaryOp::Abs, &[value]),
         (_, F32) => {
             let raised = case.with_constant(Max, value, 0_f32);
             case.with_constant(Min, raised, 6_f32)
@@ -63,7 +80,8 @@ fn matrix_products() {
     expect_mostly("tiled product", 200, |rng| {
         let [rows, columns, depth] = pick(rng, &[[30, 80, 20], [200, 40, 8], [9, 200, 40], [3, 70, 1500]])
             .map(|most| rng.usize(1..=most));
-        let (batch, ty) = (pick(rng, &[1, 1, 2]), element(rng));
+        let (batch, ty) =
+            (pick(rng, &[1, 1, 2]), if rng.u8(..4) == 0 { pick(rng, &[F64, I32]) } else { element(rng) });
         let mut case = Case::new(rng, &[batch, rows, columns], &[depth]);
         let lhs = case.tensor(Usage::Read, ty, pick(rng, &[&[0, 1, 3], &[0, 1, 3], &[0, 3, 1]]));
         let rhs = case.tensor(
@@ -78,6 +96,24 @@ fn matrix_products() {
             2,
         );
         case.check()
+    });
+}
+
+#[test]
+fn activations_after_products() {
+    expect_mostly("tiled product", 30, |rng| {
+        let outer = [rng.usize(2..20), rng.usize(2..90)];
+        let mut case = Case::new(rng, &outer, &[5]);
+        let (lhs, rhs) = (case.load(Usage::Read, F32, &[0, 2]), case.load(Usage::Constant, F32, &[2, 1]));
+        let term = case.binary(Mul, lhs, rhs);
+        let (sum, one) = (case.reduce(0, Add, term), case.nest.body.constant(1_f32));
+        let function = pick(rng, &[UnaryOp::Exp, UnaryOp::Tanh, UnaryOp::Sigmoid, UnaryOp::Erf]);
+        let gate = case.nest.body.apply(function, &[sum]);
+        let gate = case.with_constant(Add, gate, 2_f32);
+        let (gate, half) = (case.binary(Div, one, gate), case.with_constant(Mul, sum, 0.5_f32));
+        let value = case.binary(Mul, half, gate);
+        case.store(value, &[0, 1]);
+        case.check_within(1e-6)
     });
 }
 
@@ -100,8 +136,8 @@ fn dot_products() {
 
 #[test]
 fn deep_products() {
-    expect_mostly("tiled product", 8, |rng| {
-        let (mut case, ty) = (Case::new(rng, &[3, 60], &[5000]), pick(rng, &[F32, I8]));
+    expect_mostly("tiled product", 12, |rng| {
+        let (mut case, ty) = (Case::new(rng, &[3, 60], &[5000]), pick(rng, &[F32, I8, F64, I32]));
         let factors = [
             case.tensor(Usage::Read, ty, &[0, 2]),
             case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, &[1, 2]),
@@ -136,7 +172,7 @@ fn convolutions() {
 
 #[test]
 fn winograd_convolutions() {
-    expect_mostly("Winograd convolution", 10, |rng| {
+    expect_mostly("Winograd convolution", 16, |rng| {
         let (least, most) = pick(rng, &[(2, 4), (5, 8), (7, 12)]);
         let outer = [rng.usize(1..3), rng.usize(least..=most), rng.usize(least..=most), rng.usize(24..72)];
         let inputs = rng.usize(20..36);
@@ -146,7 +182,9 @@ fn winograd_convolutions() {
             let [before, after] = [(); 2].map(|()| rng.usize(..2));
             axes[l] = (case.affine(-(before as i64), &[(l, 1), (l + 3, 1)]), outer[l] + 2 - before - after);
         }
-        let image = case.tensor_at(Usage::Read, F32, &axes);
+        let mut layout = || pick(rng, &[[0, 1, 2, 3], [0, 1, 2, 3], [0, 3, 1, 2]]);
+        let (read, stored) = (layout(), layout());
+        let image = case.tensor_at(Usage::Read, F32, &read.map(|axis| axes[axis].clone()));
         if rng.bool() {
             // It must reach only the results whose windows hold it.
             let (bytes, extreme) =
@@ -155,7 +193,7 @@ fn winograd_convolutions() {
             bytes[at..at + 4].copy_from_slice(&extreme.to_le_bytes());
         }
         let weights = case.tensor(Usage::Constant, F32, pick(rng, &[&[3, 4, 5, 6], &[4, 5, 6, 3]]));
-        sum_of_products(&mut case, [image, weights], &[0, 1, 2, 3], 3);
+        sum_of_products(&mut case, [image, weights], &stored, 3);
         // The sums are of about 250 terms of magnitude 1.
         case.check_within(3e-4)
     });
@@ -165,20 +203,68 @@ fn winograd_convolutions() {
 fn depthwise_convolutions() {
     expect_mostly("depthwise convolution", 300, |rng| {
         let (outer, inner) = (
-            [2, 4, 30, 50].map(|most| rng.usize(1..=most)),
-            [3, 5].map(|most| pick(&mut rng.fork(), &[1, 2, 3, 3, 3, most])),
+            pick(rng, &[[2, 4, 30, 50], [2, 4, 30, 50], [1, 4, 80, 4]]).map(|most| rng.usize(1..=most)),
+            [3, 17].map(|most| pick(&mut rng.fork(), &[1, 2, 3, 3, 3, most / 2, most])),
         );
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
         let mut axes = case.axes(&[0, 1, 2, 3]);
         (axes[1], axes[2]) = (sliding(&case, rng, 1, 4), sliding(&case, rng, 2, 5));
         let order = pick(rng, &[[0, 1, 2, 3], [0, 1, 2, 3], [0, 1, 2, 3], [0, 3, 1, 2]]);
-        if order[3] == 2 {
+        if order[3] == 2 && rng.bool() {
             axes[2] = (case.affine(0, &[(2, 1), (5, 1)]), outer[2] + inner[1] - 1);
         }
         let image = case.tensor_at(Usage::Read, ty, &order.map(|axis| axes[axis].clone()));
         let weights =
             case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, pick(rng, &[&[4, 5, 3], &[3, 4, 5]]));
         sum_of_products(&mut case, [image, weights], &order, 3);
+        case.check()
+    });
+}
+
+#[test]
+fn convolutions_of_small_groups() {
+    expect_mostly("depthwise convolution", 60, |rng| {
+        let outer = [rng.usize(1..4), rng.usize(2..12), rng.usize(8..30), rng.usize(2..=8)];
+        let inner = [3, 3, pick(rng, &[1, 1, 4])];
+        let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
+        let mut axes = case.axes(&[0, 1, 2, 6]);
+        (axes[0], axes[1]) = (sliding(&case, rng, 0, 4), sliding(&case, rng, 1, 5));
+        let image = case.tensor_at(Usage::Read, ty, &axes);
+        let weights = case.tensor(pick(rng, &[Usage::Read, Usage::Constant]), ty, &[4, 5, 6, 2, 3]);
+        let (lhs, rhs) = (factor(&mut case, image, rng.i32(-128..128)), factor(&mut case, weights, 0));
+        let term = case.binary(Mul, lhs, rhs);
+        let bias = case.load(Usage::Constant, case.nest.body[term].ty, &[2, 3]);
+        let sum = case.fold(0, Step::Combine(Add), bias, term);
+        case.store(sum, &[0, 1, 2, 3]);
+        case.check()
+    });
+}
+
+/// A gathered row of a matrix, as a gathered column of the same memory.
+fn transposed(case: &mut Case, row: NodeId) -> NodeId {
+    let (mut access, index) = (case.nest.as_load(row).unwrap().clone(), case.nest.body[row].args[0]);
+    (access.address.steps[1], access.gathers[0].stride) = (access.gathers[0].extent as i64, 1);
+    case.nest.body.source(F32, Source::Load(access), &[index])
+}
+
+#[test]
+fn sparse_products_with_even_rows() {
+    expect_mostly("segmented reduction", 30, |rng| {
+        let (usual, columns) = (rng.usize(1..30), rng.i32(1..100));
+        let length = |_| if rng.u8(..40) == 0 { pick(rng, &[0, 3, 50, 5000]) } else { usual };
+        let lengths = Vec::from_iter((0..1500).map(length));
+        let entries = lengths.iter().sum();
+        let mut case = Case::new(rng, &[lengths.len()], &[entries]);
+        case.segment(&lengths);
+        let value = case.load(Usage::Read, F32, &[1]);
+        // It must not reach the row before its own.
+        Scalar::from(f32::NAN).write(&mut case.data[1], rng.usize(..entries));
+        let column = |_| Scalar::from(if rng.u16(..2000) == 0 { -1 } else { rng.i32(0..columns) });
+        let column = case.load_values(Usage::Read, 1, (0..entries).map(column));
+        let element = case.gather(F32, column, columns as usize, &[]);
+        let term = case.binary(Mul, value, element);
+        let sum = case.reduce(0, Add, term);
+        case.store(sum, &[0]);
         case.check()
     });
 }
@@ -201,6 +287,7 @@ fn sparse_products() {
             let coordinate =
                 case.load_values(Usage::Read, 2, (0..entries).map(|_| Scalar::from(rng.i32(-1..52))));
             let dense = case.gather(ty, coordinate, 50, &[1]);
+            let dense = if width > 1 && rng.u8(..4) == 0 { transposed(&mut case, dense) } else { dense };
             term = case.binary(Mul, term, dense);
         }
         let (op, init) =

@@ -226,6 +226,17 @@ pub fn check(
 ) -> &'static str {
     let mut results = data.to_vec();
     let trap = reference::evaluate(kernel, &mut results, params);
+    compare(kernel, data, params, (&results, trap), is_close)
+}
+
+/// The same, for the given contents of the operands afterwards and the given trap.
+pub fn compare(
+    kernel: &Kernel,
+    data: &[Vec<u8>],
+    params: &[Scalar],
+    (results, trap): (&[Vec<u8>], Option<u32>),
+    is_close: impl Fn(Scalar, Scalar) -> bool,
+) -> &'static str {
     let methods = Level::available().into_iter().map(|level| {
         let mut cpu = Cpu::with_level(level);
         let buffers: Vec<_> = data.iter().map(|bytes| cpu.allocate(bytes.len()).unwrap()).collect();
@@ -252,7 +263,7 @@ pub fn check(
         assert!(first == second, "{level}: a second launch gave other bits: {kernel:?}");
         for (operand, Operand { ty, len, .. }) in kernel.operands.iter().enumerate() {
             for index in 0..if results[operand] == first[operand] { 0 } else { *len } {
-                let [expected, actual] = [&results, &first].map(|all| Scalar::read(*ty, &all[operand], index));
+                let [expected, actual] = [results, &first].map(|all| Scalar::read(*ty, &all[operand], index));
                 let both_nan = expected.as_f64().is_nan() && actual.as_f64().is_nan();
                 assert!(
                     expected == actual || both_nan || is_close(expected, actual),

@@ -6,14 +6,14 @@ use super::storage::{Sparse, Stored};
 use super::table::Table;
 use crate::Result;
 use crate::ir::Primitive;
-use crate::kernel::RowKernel;
+use crate::kernel::{Keep, RowKernel};
 use crate::lower::Lowerer;
 use crate::lower::array::Array;
 use crate::lower::build::Output;
 use crate::lower::linalg::combination;
 use crate::lower::num::Num;
 use crate::lower::value::Value;
-use crate::mlir::LevelCoordinate;
+use crate::mlir::LevelCoordinate::{Block, InBlock, Whole};
 use crate::scalar::ScalarType::{F32, F64, I32};
 use crate::scalar::{BinaryOp, Op};
 
@@ -27,11 +27,16 @@ struct Matrix<'a, 'g> {
 }
 
 impl<'g> Problem<'_, 'g> {
+    /// Whether loop `l` indexes an input other than `operand`.
+    fn others_use(&self, operand: usize, l: usize) -> bool {
+        (0..self.target).any(|other| other != operand && self.structured.maps[other].uses(l))
+    }
+
     fn matrix(&self, operand: usize) -> Option<Matrix<'_, 'g>> {
         let (sparse, loops) = self.driver(operand)?;
         let (levels, (last, others)) = (levels_over(sparse, &loops), sparse.levels.split_last()?);
         let is_plain = others.iter().all(|level| level.coordinates.is_none())
-            && levels.iter().all(|level| level.coordinate == LevelCoordinate::Whole);
+            && levels.iter().all(|level| level.coordinate == Whole);
         let loops = levels.iter().map(|level| level.dimension).collect();
         Some(Matrix {
             sparse,
@@ -43,7 +48,7 @@ impl<'g> Problem<'_, 'g> {
 }
 
 impl<'g> Lowerer<'g> {
-    /// The result, if the op is a union, a product or a scatter of the `sets` that act.
+    /// The result, if the op is a merge, a product or a scatter of the `sets` that act.
     pub(super) fn by_rows(
         &mut self,
         problem: &Problem<'_, 'g>,
@@ -54,15 +59,19 @@ impl<'g> Lowerer<'g> {
             sets.concat().into_iter().map_while(|operand| problem.matrix(operand)).collect();
         let result = problem.matrix(problem.target).filter(|_| !problem.has_entries(problem.target));
         match (&sets[..], &matrices[..], result) {
-            (&[&[a], &[b]], [left, right], Some(result))
-                if !problem.is_reduction() && left.loops == result.loops && right.loops == result.loops =>
+            (&[&[a], &[b]] | &[&[a, b]], [left, right], Some(result))
+                if (self.row_kernels || sets.len() == 2)
+                    && !problem.is_reduction()
+                    && left.loops == result.loops
+                    && right.loops == result.loops =>
             {
-                let mut is_whole_union = true;
-                for present in [&[a][..], &[b], &[a, b]] {
-                    is_whole_union &= self.acts(problem, present)?.is_surely(true);
+                let mut keeps_all = self.acts(problem, &[a, b])?.is_surely(true);
+                for present in &sets {
+                    keeps_all &= self.acts(problem, present)?.is_surely(true);
                 }
-                is_whole_union
-                    .then(|| self.union(problem, [(a, left), (b, right)], &result).map(Value::Sparse))
+                let keep = if sets.len() == 1 { Keep::Both } else { Keep::Either };
+                keeps_all
+                    .then(|| self.merge(problem, keep, [(a, left), (b, right)], &result).map(Value::Sparse))
                     .transpose()
             }
             _ if !self.row_kernels => Ok(None),
@@ -73,12 +82,11 @@ impl<'g> Lowerer<'g> {
                 let factors = [[first, second], [second, first]].into_iter().find(is_chain);
                 factors.map(|factors| self.product(problem, factors, &result).map(Value::Sparse)).transpose()
             }
-            (&[&[a]], [matrix], None)
-                if problem.loops() == 2
-                    && matrix.loops[1..] == problem.axes[..]
-                    && self.sums_products(problem)? =>
-            {
+            (&[&[a]], [matrix], None) if problem.loops() <= 3 && self.sums_products(problem)? => {
                 self.scatter_columns(problem, a, matrix)
+            }
+            (&[&[a]], [], None) if problem.loops() == 2 && self.sums_products(problem)? => {
+                self.blocks_times_vector(problem, a)
             }
             _ => Ok(None),
         }
@@ -122,17 +130,22 @@ impl<'g> Lowerer<'g> {
         Ok((arrays, entries))
     }
 
-    /// The positions and coordinates of the union of two matrices, then the place that each of its entries
+    /// The positions and coordinates of two matrices merged, then the place that each of its entries
     /// has in either matrix, or -1.
-    fn merge_rows(&mut self, matrices: [&Matrix<'_, 'g>; 2], columns: Num<'g>) -> Result<[Array<'g>; 4]> {
-        let (mut arrays, entries) = self.count_rows(RowKernel::CountUnion, matrices, columns)?;
+    fn merge_rows(
+        &mut self,
+        keep: Keep,
+        matrices: [&Matrix<'_, 'g>; 2],
+        columns: Num<'g>,
+    ) -> Result<[Array<'g>; 4]> {
+        let (mut arrays, entries) = self.count_rows(RowKernel::CountMerge(keep), matrices, columns)?;
         let [coordinates, from_left, from_right] = self.unwritten_columns(entries)?;
         let outputs = [&coordinates, &from_left, &from_right];
-        self.primitive(Primitive::Rows(RowKernel::Union), columns, &arrays, &outputs);
+        self.primitive(Primitive::Rows(RowKernel::Merge(keep)), columns, &arrays, &outputs);
         Ok([arrays.remove(4), coordinates, from_left, from_right])
     }
 
-    /// [`Self::merge_rows`], with every entry finding its own place: it follows the entries of `left` that
+    /// [`Self::merge_rows`] for a union, with every entry finding its own place: it follows the entries of `left` that
     /// are before it, and those that only `right` has.
     fn merge_entries(&mut self, [left, right]: [&Matrix<'_, 'g>; 2]) -> Result<[Array<'g>; 4]> {
         let right_entries = right.coordinates.len();
@@ -171,15 +184,16 @@ impl<'g> Lowerer<'g> {
         Ok(std::array::from_fn(|n| columns[n].clone()))
     }
 
-    fn union(
+    fn merge(
         &mut self,
         problem: &Problem<'_, 'g>,
+        keep: Keep,
         [(a, left), (b, right)]: [(usize, &Matrix<'_, 'g>); 2],
         result: &Matrix<'_, 'g>,
     ) -> Result<Sparse<'g>> {
         let columns = problem.space.extents[result.loops[result.loops.len() - 1]];
         let [positions, coordinates, from_left, from_right] = match self.row_kernels {
-            true => self.merge_rows([left, right], columns)?,
+            true => self.merge_rows(keep, [left, right], columns)?,
             false => self.merge_entries([left, right])?,
         };
         let rows = coordinates.len();
@@ -213,37 +227,108 @@ impl<'g> Lowerer<'g> {
         self.checked(result.with_rows(&arrays[4], coordinates, values))
     }
 
+    /// What a sum of products multiplies `operand` by at `point`.
+    fn other_factor(
+        &mut self,
+        problem: &Problem<'_, 'g>,
+        operand: usize,
+        point: &[Num<'g>],
+    ) -> Result<Option<Num<'g>>> {
+        let other = (0..problem.target).find(|&other| other != operand);
+        let element = |other| {
+            self.operand_element(&problem.space.operands[other], &problem.structured.maps[other], point)
+        };
+        Ok(other.map(element).transpose()?.map(|element| element[0]))
+    }
+
+    /// A sum over the rows of a matrix, into a result with an axis for its columns and at most one more.
     fn scatter_columns(
         &mut self,
         problem: &Problem<'_, 'g>,
         operand: usize,
         matrix: &Matrix<'_, 'g>,
     ) -> Result<Option<Value<'g>>> {
-        let (Value::Array(start), &[row_loop, _]) =
+        let (Value::Array(start), &[row_loop, column_loop]) =
             (&problem.space.operands[problem.target], &matrix.loops[..])
         else {
             return Ok(None);
         };
-        let other = (0..problem.target).find(|&other| other != operand);
-        if other.is_some_and(|other| problem.structured.maps[other].uses(problem.axes[0])) {
+        if problem.axes.len() + 1 < problem.loops()
+            || problem.axes.contains(&row_loop)
+            || problem.others_use(operand, column_loop)
+        {
             return Ok(None);
         }
-        let rows = [problem.space.extents[row_loop]];
-        let row = self.outer(&rows)[0];
-        let factor = match other {
-            Some(other) => self.operand_element(
-                &problem.space.operands[other],
-                &problem.structured.maps[other],
-                &[row; 2],
-            )?[0],
-            None => start.zero()[0].like(1),
+        let across = problem.axes.iter().find(|&&l| l != column_loop);
+        let shape = |l: usize| {
+            [problem.space.extents[l], across.map_or(self.graph.index(1), |&l| problem.space.extents[l])]
         };
-        let (factors, sums) =
-            (self.store(start.element, &rows, &[row], factor)?, self.unwritten(start.element, &start.shape)?);
+        let (by_row, by_column) = (shape(row_loop), shape(column_loop));
+        let spread = |at: &[Num<'g>], loops: &[usize]| {
+            Vec::from_iter(loops.iter().map(|l| at[usize::from(Some(l) == across)]))
+        };
+
+        let at = self.outer(&by_row);
+        let factor =
+            self.other_factor(problem, operand, &spread(&at, &Vec::from_iter(0..problem.loops())))?;
+        let factors = self.store(start.element, &by_row, &at, factor.unwrap_or(start.zero()[0].like(1)))?;
+        let first = self.generate(start.element, &by_column, |at| start.at(&spread(at, &problem.axes)))?;
+        let sums = self.unwritten(start.element, &by_column)?;
         let inputs =
-            [matrix.positions, matrix.coordinates, &matrix.sparse.values, &factors, start].map(Clone::clone);
-        self.primitive(Primitive::Rows(RowKernel::Scatter), start.len(), &inputs, &[&sums]);
-        Ok(Some(sums.into()))
+            [matrix.positions, matrix.coordinates, &matrix.sparse.values, &factors, &first].map(Clone::clone);
+        self.primitive(Primitive::Rows(RowKernel::Scatter), by_column[0], &inputs, &[&sums]);
+        let at = self.outer(&by_column);
+        Ok(Some(self.store(start.element, &start.shape, &spread(&at, &problem.axes), sums.at(&at))?.into()))
+    }
+
+    /// Rows of dense blocks times a vector. With the vector repeated down a block, each row of blocks is one
+    /// segmented sum of whole blocks, whose own rows are added up last.
+    fn blocks_times_vector(
+        &mut self,
+        problem: &Problem<'_, 'g>,
+        operand: usize,
+    ) -> Result<Option<Value<'g>>> {
+        let (Some((sparse, loops)), Value::Array(start), &[row_loop]) =
+            (problem.driver(operand), &problem.space.operands[problem.target], &problem.axes[..])
+        else {
+            return Ok(None);
+        };
+        let levels = Vec::from_iter(
+            levels_over(sparse, &loops).iter().map(|level| (level.dimension == row_loop, level.coordinate)),
+        );
+        let (
+            &[(true, Block(height)), (false, Block(width)), (true, InBlock(_)), (false, InBlock(_))],
+            [top, Stored { places, positions: Some(positions), coordinates: Some(coordinates) }, inner @ ..],
+        ) = (&levels[..], &sparse.levels[..])
+        else {
+            return Ok(None);
+        };
+        if inner.iter().chain([top]).any(|level| level.coordinates.is_some())
+            || problem.others_use(operand, row_loop)
+        {
+            return Ok(None);
+        }
+        let [height, width] = [height, width].map(|side| self.graph.index(side));
+        let (area, columns) = (height * width, sparse.encoding.levels[1].extent(&sparse.shape));
+
+        let at = self.outer(&[columns, height, width]);
+        let factor = self.other_factor(problem, operand, &[at[0] * width + at[2]; 2])?;
+        let repeated = self.store(
+            start.element,
+            &[columns, height, width],
+            &at,
+            factor.unwrap_or(start.zero()[0].like(1)),
+        )?;
+
+        let ((row, block), inside) = (self.segment_loops(positions, *places), self.outer(&[area])[0]);
+        let term = sparse.values.reshaped(vec![*places, area]).at(&[block, inside])
+            * repeated.reshaped(vec![columns, area]).at(&[coordinates.at(&[block]), inside]);
+        let sum = self.reduce(BinaryOp::Add, term);
+        let sums = self.store(start.element, &[top.places, area], &[row, inside], sum)?;
+
+        let (at, column) = (self.outer(&start.shape), self.inner(&[width])[0]);
+        let sum = self.reduce(BinaryOp::Add, sums.reshaped(vec![start.len(), width]).at(&[at[0], column]));
+        Ok(Some(self.store(start.element, &start.shape, &at, start.at(&at) + sum)?.into()))
     }
 }
 
