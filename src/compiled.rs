@@ -32,7 +32,8 @@ pub(crate) struct Variant {
     /// The scalars and buffers of each result.
     result_counts: Vec<[usize; 2]>,
     /// One for each call that has been in progress at the same time.
-    idle: Mutex<Vec<Executor<AnyBackend>>>,
+    #[expect(clippy::vec_box, reason = "moving an executor takes a share of a small call")]
+    idle: Mutex<Vec<Box<Executor<AnyBackend>>>>,
 }
 
 impl Compiled {
@@ -137,9 +138,9 @@ impl Variant {
         })
     }
 
-    fn executor(&self) -> Executor<AnyBackend> {
+    fn executor(&self) -> Box<Executor<AnyBackend>> {
         let idle = lock(&self.idle).pop();
-        idle.unwrap_or_else(|| Executor::new(&self.loaded, self.device.stream()))
+        idle.unwrap_or_else(|| Box::new(Executor::new(&self.loaded, self.device.stream())))
     }
 
     /// Calls it with values on its device, and leaves the results there.
