@@ -18,7 +18,7 @@ use tensel_core::scalar::ScalarType;
 use crate::fused::Target;
 use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, even_part};
-use crate::memory::{Buffer, Scratch, cast};
+use crate::memory::{self, Buffer, Scratch, cast};
 use crate::outlet::{Drain, Outlet};
 use crate::simd::product::Floats;
 use crate::team::{self, Team};
@@ -115,10 +115,7 @@ impl Contraction {
             Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
         let mut contraction = Self {
             operands: [lhs, rhs].map(|factor| factor.access.operand),
-            overruns: [
-                factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32,
-                !in_place || !extents[column].is_multiple_of(lanes),
-            ],
+            overruns: [factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32, !in_place],
             outlet: Outlet::new(
                 preparation,
                 nest,
@@ -301,7 +298,7 @@ impl<'a> Worker<'a> {
             point: smallvec![0; of.extents.len()],
             row_offsets: scratch.take(height),
             partial: scratch.take(if steps < of.factors.depth.len() { span * height * width } else { 0 }),
-            packed: scratch.take(if let Panels::Packing = of.panels { of.slice_len() } else { 0 }),
+            packed: scratch.take(if let Panels::Packed(..) = of.panels { 0 } else { of.slice_len() }),
             packed_from: None,
         }
     }
@@ -315,11 +312,19 @@ impl<'a> Worker<'a> {
                     [(groups.at(point) as usize + number) * of.panel_len() + slice * of.slice_len()..],
                 of.blocking.width,
             ),
-            Panels::InPlace(pitch) => (
-                &self.launch.operand(of.operands[1])
-                    [of.rhs_address.at(point) as usize + steps.start * pitch..],
-                *pitch,
-            ),
+            &Panels::InPlace(pitch) => {
+                let start = of.rhs_address.at(point) as usize + steps.start * pitch;
+                let (panel, width) = (&self.launch.operand(of.operands[1])[start..], of.blocking.width);
+                if (steps.len() - 1) * pitch + width <= panel.len() {
+                    return (panel, pitch);
+                }
+                // Whole vectors would run past the end of a borrowed operand.
+                let columns = of.columns(point);
+                for row in 0..steps.len() {
+                    memory::copy(&self.packed[row * width..][..columns], &panel[row * pitch..][..columns]);
+                }
+                (self.packed, width)
+            }
             Panels::Packing => {
                 let key = (of.rhs_address.at(point), number, slice);
                 if self.packed_from.replace(key) != Some(key) {
