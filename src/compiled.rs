@@ -1,8 +1,9 @@
 //! A function on one device: its plans, and the executors that run them.
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tensel_core::backend::Backend;
 use tensel_core::host::{self, HostValue, Split, View, ViewMut};
 use tensel_core::mlir::Type;
@@ -13,7 +14,7 @@ use crate::backend::{AnyBackend, AnyBuffer};
 use crate::console::ProcessConsole;
 use crate::open::OpenDevice;
 use crate::program::{about_argument, about_result, check_count};
-use crate::{DeviceValue, Program, lock};
+use crate::{DeviceValue, Program};
 
 pub(crate) struct Compiled {
     pub device: Arc<OpenDevice>,
@@ -73,11 +74,11 @@ impl Compiled {
         }
         check_count(&self.program.signature(name)?[0], arguments.len())?;
         let types = self.program.argument_types(name, &arguments.iter().map(shape).collect::<Vec<_>>())?;
-        if let Some((_, known)) = lock(&self.variants).iter().find(|(known, _)| *known == types) {
+        if let Some((_, known)) = self.variants.lock().iter().find(|(known, _)| *known == types) {
             return Ok(Arc::clone(known));
         }
         let variant = self.compile(&types).await?;
-        lock(&self.variants).push((types, Arc::clone(&variant)));
+        self.variants.lock().push((types, Arc::clone(&variant)));
         Ok(variant)
     }
 
@@ -88,12 +89,12 @@ impl Compiled {
     /// Waits until the device has done the calls that have returned.
     pub async fn wait(&self) -> Result<()> {
         let mut variants = Vec::from_iter(self.only.clone());
-        variants.extend(lock(&self.variants).iter().map(|(_, variant)| Arc::clone(variant)));
+        variants.extend(self.variants.lock().iter().map(|(_, variant)| Arc::clone(variant)));
         for variant in variants {
-            let executors = std::mem::take(&mut *lock(&variant.idle));
+            let executors = std::mem::take(&mut *variant.idle.lock());
             for mut executor in executors {
                 executor.backend().finish().await?;
-                lock(&variant.idle).push(executor);
+                variant.idle.lock().push(executor);
             }
         }
         Ok(())
@@ -139,7 +140,7 @@ impl Variant {
     }
 
     fn executor(&self) -> Box<Executor<AnyBackend>> {
-        let idle = lock(&self.idle).pop();
+        let idle = self.idle.lock().pop();
         idle.unwrap_or_else(|| Box::new(Executor::new(&self.loaded, self.device.stream())))
     }
 
@@ -147,7 +148,7 @@ impl Variant {
     pub async fn run(&self, arguments: Vec<DeviceValue>) -> Result<Vec<DeviceValue>> {
         let (arguments, mut executor) = (self.take_apart(arguments)?, self.executor());
         let results = self.results(executor.call(arguments, &mut ProcessConsole).await?);
-        lock(&self.idle).push(executor);
+        self.idle.lock().push(executor);
         Ok(results
             .map(|(ty, parts)| DeviceValue { device: Arc::clone(&self.device), ty: ty.clone(), parts })
             .collect())
@@ -191,7 +192,7 @@ impl Variant {
             delivered.map_err(|error| about_result(place, error))?;
             first_buffer += parts.buffers.len();
         }
-        lock(&self.idle).push(executor);
+        self.idle.lock().push(executor);
         Ok(values)
     }
 }

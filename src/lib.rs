@@ -46,8 +46,6 @@ mod program;
 mod runtime;
 mod value;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use choice::{Choice, Reason};
 pub use device::Device;
 #[cfg(feature = "gpu")]
@@ -68,10 +66,6 @@ use tensel_runtime_gpu::block_on;
 #[cfg(feature = "gpu")]
 pub use tensel_runtime_gpu::wgpu;
 pub use value::DeviceValue;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The manual's Rust examples, as doctests.
 #[cfg(all(doctest, feature = "cpu", feature = "gpu"))]

@@ -1,7 +1,8 @@
 //! One open device, and its streams.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tensel_core::Result;
 use tensel_core::backend::Backend;
 use tensel_core::host::Split;
@@ -9,7 +10,7 @@ use tensel_core::mlir::Type;
 use tensel_core::plan::Parts;
 
 use crate::backend::AnyBackend;
-use crate::{DeviceValue, Options, Program, lock};
+use crate::{DeviceValue, Options, Program};
 
 pub(crate) struct OpenDevice {
     pub description: String,
@@ -34,19 +35,19 @@ impl OpenDevice {
     }
 
     pub fn stream(&self) -> AnyBackend {
-        lock(&self.first).clone()
+        self.first.lock().clone()
     }
 
     /// Runs `transfer` on a stream of its own.
     pub async fn transfer<T>(&self, transfer: impl AsyncFnOnce(&mut AnyBackend) -> Result<T>) -> Result<T> {
         let mut stream = self.idle_stream();
         let value = transfer(&mut stream).await?;
-        lock(&self.idle).push(stream);
+        self.idle.lock().push(stream);
         Ok(value)
     }
 
     fn idle_stream(&self) -> AnyBackend {
-        let idle = lock(&self.idle).pop();
+        let idle = self.idle.lock().pop();
         idle.unwrap_or_else(|| self.stream())
     }
 
@@ -54,7 +55,7 @@ impl OpenDevice {
         let (mut stream, mut parts) = (self.idle_stream(), Parts::default());
         value.upload(&mut stream, &mut parts)?;
         stream.submit()?;
-        lock(&self.idle).push(stream);
+        self.idle.lock().push(stream);
         Ok(DeviceValue { device: Arc::clone(self), ty: ty.clone(), parts })
     }
 

@@ -25,6 +25,8 @@ fn spmv(levels: &str) -> Result<Program> {
     Program::parse("spmv.mlir", text)
 }
 
+type Arrays = &'static [&'static [u32]];
+
 const CSR: &str = "i : dense, j : compressed";
 const COO: &str = "i : compressed(nonunique), j : singleton";
 
@@ -75,7 +77,7 @@ fn a_slice_of_the_wrong_shape_or_type_is_refused() -> Result<()> {
 #[test]
 fn sparse_arrays_are_borrowed_or_sorted_and_a_destination_is_left_alone() -> Result<()> {
     // Each is [[5, 0, 6], [0, 0, 0], [0, 7, 0]].
-    let cases: [(&str, &[&[u32]], &[f32]); 5] = [
+    let cases: [(&str, Arrays, &[f32]); 5] = [
         (CSR, &[&[0, 2, 2, 3], &[0, 2, 1]], &[5.0, 6.0, 7.0]),
         (CSR, &[&[0, 3, 3, 4], &[2, 0, 2, 1]], &[2.0, 5.0, 4.0, 7.0]),
         (COO, &[&[0, 3], &[0, 0, 2], &[0, 2, 1]], &[5.0, 6.0, 7.0]),
@@ -102,7 +104,7 @@ fn sparse_arrays_are_borrowed_or_sorted_and_a_destination_is_left_alone() -> Res
 #[test]
 fn malformed_sparse_arrays_are_refused() -> Result<()> {
     let function = common::runtimes()[0].load(&spmv(CSR)?, None)?;
-    let cases: [(&[&[u32]], &str); 6] = [
+    let cases: [(Arrays, &str); 6] = [
         (&[&[0, 2, 1, 2], &[0, 1]], "level 1: its positions decrease after place 1"),
         (&[&[0, 1, 1, 9], &[0, 1]], "its positions run from 0 to 9, not from 0 to its 2 coordinates"),
         (&[&[0, 1, 2], &[0, 1]], "level 1 needs 4 positions, not 3"),

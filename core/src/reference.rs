@@ -2,7 +2,7 @@
 //!
 //! It is slow and plainly right, and the real runtimes are tested against it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::Mutex;
 
 use crate::Result;
 use crate::backend::Backend;
@@ -218,10 +218,6 @@ pub struct Reference {
     trap: Option<u32>,
 }
 
-fn lock(buffer: &Mutex<Vec<u8>>) -> MutexGuard<'_, Vec<u8>> {
-    buffer.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Backend for Reference {
     type Buffer = Mutex<Vec<u8>>;
     type Prepared = Kernel;
@@ -232,12 +228,12 @@ impl Backend for Reference {
     }
 
     fn write(&mut self, buffer: &Self::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        lock(buffer)[offset..][..bytes.len()].copy_from_slice(bytes);
+        buffer.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
     async fn read(&mut self, buffer: &Self::Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(&lock(buffer)[offset..][..into.len()]);
+        into.copy_from_slice(&buffer.lock()[offset..][..into.len()]);
         Ok(())
     }
 
@@ -251,11 +247,11 @@ impl Backend for Reference {
     }
 
     fn launch(&mut self, kernel: &mut Kernel, buffers: &[&Self::Buffer], params: &[Scalar]) -> Result<()> {
-        let mut contents: Vec<Vec<u8>> = buffers.iter().map(|buffer| lock(buffer).clone()).collect();
+        let mut contents: Vec<Vec<u8>> = buffers.iter().map(|buffer| buffer.lock().clone()).collect();
         self.trap = self.trap.into_iter().chain(evaluate(kernel, &mut contents, params)).min();
         for ((buffer, bytes), operand) in buffers.iter().zip(contents).zip(&kernel.operands) {
             if operand.usage.is_written() {
-                *lock(buffer) = bytes;
+                *buffer.lock() = bytes;
             }
         }
         Ok(())

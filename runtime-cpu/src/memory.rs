@@ -11,6 +11,7 @@ use std::ptr::NonNull;
 use std::slice;
 
 use bytemuck::Pod;
+use tensel_core::host::{HUGE_PAGE, prefer_huge_pages};
 use tensel_core::{Result, error};
 
 /// The size of a cache line and of the widest vector. All memory here is aligned to it.
@@ -19,8 +20,6 @@ pub const LINE: usize = 64;
 /// The bytes that follow every piece of scratch and every buffer of our own, so that a ragged end can be
 /// read as whole vectors. Scratch may be written that way too. A borrowed buffer has none: see [`Padded`].
 pub const SLACK: usize = 4 * LINE;
-
-const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory for one tensor.
 pub struct Buffer {
@@ -42,20 +41,14 @@ impl Buffer {
     pub(crate) fn zeroed(len: usize) -> Result<Self> {
         let alignment = if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { LINE };
         let padded = len.saturating_add(SLACK + alignment) / alignment * alignment;
-
         let bytes = bytemuck::try_zeroed_slice_box::<u8>(padded.saturating_add(alignment))
             .map_err(|()| error!(Limit, "out of memory: cannot allocate {len} bytes"))?;
+        let skipped = bytes.as_ptr().addr().wrapping_neg() % alignment;
+        // The last huge page is worth its memory only if most of it is used.
+        prefer_huge_pages(&bytes[skipped..][..padded.min(len + HUGE_PAGE / 4)]);
         let allocation = NonNull::from(Box::leak(bytes));
-        let first = allocation.cast::<u8>();
         // SAFETY: the allocation has `alignment` bytes to spare.
-        let start = unsafe { first.add(first.addr().get().wrapping_neg() % alignment) };
-        #[cfg(target_os = "linux")]
-        if alignment == HUGE_PAGE {
-            // The last huge page is worth its memory only if most of it is used.
-            let huge = (len + HUGE_PAGE / 4) / HUGE_PAGE * HUGE_PAGE;
-            // SAFETY: the range is ours, and this advice leaves its contents alone.
-            unsafe { libc::madvise(start.as_ptr().cast(), huge, libc::MADV_HUGEPAGE) };
-        }
+        let start = unsafe { allocation.cast::<u8>().add(skipped) };
         Ok(Self { allocation: Some(allocation), start, len, reach: len + SLACK })
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use tensel_codegen_wgsl::{BUFFER_PADDING, Target};
 use tensel_core::{Error, Result, ensure, error};
 use wgpu::{BufferUsages, ErrorFilter};
@@ -25,10 +25,6 @@ pub(crate) struct Device {
     pub requests: AtomicUsize,
     /// The scratch buffers in use, by their size and their number among those of that size.
     scratch: Mutex<HashMap<(usize, usize), WeakBuffer>>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Device {
@@ -93,7 +89,7 @@ impl Device {
     /// Distinct buffers of at least these sizes. All kernels share them, which is safe because the steps
     /// of a launch always reach the queue together.
     pub fn scratch(&self, sizes: &[usize]) -> Result<Vec<Buffer>> {
-        let (mut pool, mut taken) = (lock(&self.scratch), HashMap::new());
+        let (mut pool, mut taken) = (self.scratch.lock(), HashMap::new());
         let buffer = |&bytes: &usize| {
             let size = bytes
                 .next_power_of_two()

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use tensel_codegen_wgsl::Dispatch;
 use tensel_core::Result;
 
 use crate::cache::Cache;
-use crate::device::{Device, lock};
+use crate::device::Device;
 
 /// The most bytes of uniforms that a shader may have.
 pub(crate) const UNIFORM_BYTES: usize = 16 << 10;
@@ -58,7 +59,7 @@ impl Device {
 
     /// The pipeline for a shader, which need not be built yet.
     pub fn pipeline(&self, dispatch: &Dispatch, label: &str) -> Result<Arc<Pipeline>> {
-        let mut by_source = lock(&self.pipelines.by_source);
+        let mut by_source = self.pipelines.by_source.lock();
         if let Some(pipeline) = by_source.get(dispatch.wgsl.as_str()) {
             return Ok(pipeline.clone());
         }
@@ -102,7 +103,7 @@ impl Device {
 
 impl Pipelines {
     pub fn len(&self) -> usize {
-        lock(&self.by_source).len()
+        self.by_source.lock().len()
     }
 }
 

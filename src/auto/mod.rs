@@ -8,8 +8,9 @@ mod tests;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use tensel_core::host::{HostValue, Split, View, ViewMut};
 use tensel_core::scalar::Scalar;
 use tensel_core::{Error, ErrorKind, Result};
@@ -18,7 +19,7 @@ use self::estimate::{Job, Work, hardware};
 pub(crate) use self::spare::SpareGpu;
 use crate::compiled::{Compiled, Variant};
 use crate::program::about_argument;
-use crate::{Choice, DeviceValue, Reason, lock};
+use crate::{Choice, DeviceValue, Reason};
 
 const SIZES_KEPT: usize = 256;
 
@@ -95,7 +96,7 @@ impl Placer {
     }
 
     pub fn latest(&self) -> Option<Choice> {
-        lock(&self.latest).clone()
+        self.latest.lock().clone()
     }
 
     /// The outcome on the GPU, or `None` if the CPU is to make the call.
@@ -182,7 +183,7 @@ impl Placer {
     fn has_no_gpu(&self, home: &Compiled) -> bool {
         let has_none = self.spare.adapters.get().is_some_and(|adapters| hardware(adapters).is_none());
         if has_none {
-            *lock(&self.latest) = Some(Choice { device: Arc::clone(&home.device), reason: Reason::NoGpu });
+            *self.latest.lock() = Some(Choice { device: Arc::clone(&home.device), reason: Reason::NoGpu });
         }
         has_none
     }
@@ -199,7 +200,7 @@ impl Placer {
         };
         let choice = Choice { device: Arc::clone(&on_gpu.unwrap_or(call.home).device), reason };
         tracing::debug!("running on {choice}");
-        *lock(&self.latest) = Some(choice);
+        *self.latest.lock() = Some(choice);
         on_gpu
     }
 
@@ -228,7 +229,7 @@ impl Placer {
     }
 
     fn work(&self, call: &Call) -> Result<Work> {
-        let mut known = lock(&self.known);
+        let mut known = self.known.lock();
         if known.len() > SIZES_KEPT {
             known.clear();
         }
@@ -259,10 +260,10 @@ impl Placer {
     fn give_up(&self, call: &Call, error: Error) {
         match error.kind() {
             ErrorKind::Device => drop(self.spare.failure.set(error.clone())),
-            _ => drop(lock(&self.known).insert(call.sizes(), Err(error.clone()))),
+            _ => drop(self.known.lock().insert(call.sizes(), Err(error.clone()))),
         }
         let choice = Choice { device: Arc::clone(&call.home.device), reason: Reason::GpuFailed(error) };
         tracing::warn!("running on {choice}");
-        *lock(&self.latest) = Some(choice);
+        *self.latest.lock() = Some(choice);
     }
 }

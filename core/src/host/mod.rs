@@ -15,7 +15,7 @@ use std::fmt;
 pub use dense::{Number, Tensor, element_count};
 pub use entries::Entries;
 pub use levels::{ArrayRule, array_rules};
-pub use pages::zeroed;
+pub use pages::{HUGE_PAGE, prefer_huge_pages, zeroed};
 pub use passing::{
     Split, check_fit, download, download_into, dynamic_extents, part_counts, passed_as, shape_of,
 };

@@ -1,6 +1,8 @@
 //! Buffers that go back to a pool when their last holder drops them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use crate::Result;
 use crate::backend::Backend;
@@ -22,17 +24,13 @@ struct Block<M> {
     home: Weak<FreeList<M>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<M> Drop for Buffer<M> {
     // If the last two holders let go at the same moment, the memory is simply freed.
     fn drop(&mut self) {
         if let Some(mut block) = self.0.take()
             && let Some(home) = Arc::get_mut(&mut block).and_then(|block| block.home.upgrade())
         {
-            lock(&home).push(block);
+            home.lock().push(block);
         }
     }
 }
@@ -96,7 +94,7 @@ impl<M> Pool<M> {
     /// The smallest free buffer that holds `bytes` without wasting most of itself, or one from `allocate`.
     pub fn lease(&mut self, bytes: usize, allocate: impl FnOnce() -> Result<M>) -> Result<Buffer<M>> {
         let suits = bytes..=bytes.saturating_mul(16).max(1 << 12);
-        let mut free = lock(&self.free);
+        let mut free = self.free.lock();
         let best = (0..free.len())
             .filter(|&place| suits.contains(&free[place].capacity))
             .min_by_key(|&place| (free[place].capacity, free[place].serial));
@@ -123,7 +121,8 @@ impl<M> Pool<M> {
     /// Marks the end of a call.
     pub fn trim(&mut self) {
         self.call += 1;
-        lock(&self.free)
+        self.free
+            .lock()
             .retain(|block| block.last_call + PATIENCE > self.call && block.last_call <= self.call);
     }
 }

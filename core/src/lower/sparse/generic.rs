@@ -6,22 +6,19 @@
 //! value is at hand; the other loops stay dense. The points are grouped by result element, and one
 //! segmented reduction runs the body. A body that acts even on nothing gets its dense meaning.
 
-use std::ops::Range;
-
 use super::presence::entry;
-use super::storage::{Sparse, coordinate_along, levels_to_sort};
+use super::storage::{Sparse, levels_to_sort};
 use super::table::Table;
 use crate::ir::Source;
 use crate::kernel::Step;
 use crate::lower::Lowerer;
 use crate::lower::array::{Array, Contents};
-use crate::lower::build::Output;
 use crate::lower::linalg::{Reduction, Space, Structured};
 use crate::lower::num::{Num, Parts};
 use crate::lower::value::Value;
 use crate::mlir::{AffineExpr, AffineMap, Level, LevelFormat};
 use crate::scalar::BinaryOp;
-use crate::scalar::ScalarType::{I1, I32, I64};
+use crate::scalar::ScalarType::{I32, I64};
 use crate::{Result, ensure};
 
 /// With more sparse operands than this, their sets are not tried: any one is taken to be enough.
@@ -68,7 +65,7 @@ pub(super) fn levels_over(sparse: &Sparse, loops: &[usize]) -> Vec<Level> {
     sparse.encoding.levels.iter().map(|level| Level { dimension: loops[level.dimension], ..*level }).collect()
 }
 
-fn whole_levels(loops: &[usize]) -> Vec<Level> {
+pub(super) fn whole_levels(loops: &[usize]) -> Vec<Level> {
     loops.iter().map(|&l| Level::new(l, LevelFormat::Dense)).collect()
 }
 
@@ -77,7 +74,7 @@ impl<'g> Problem<'_, 'g> {
         self.space.extents.len()
     }
 
-    fn sparse(&self, operand: usize) -> Option<&Sparse<'g>> {
+    pub(super) fn sparse(&self, operand: usize) -> Option<&Sparse<'g>> {
         if let Value::Sparse(sparse) = &self.space.operands[operand] { Some(sparse) } else { None }
     }
 
@@ -96,7 +93,7 @@ impl<'g> Problem<'_, 'g> {
     }
 
     /// The loops that `points` binds: those that index the result, and the others.
-    fn bound(&self, points: &Points) -> (Vec<usize>, Vec<usize>) {
+    pub(super) fn bound(&self, points: &Points) -> (Vec<usize>, Vec<usize>) {
         let is_bound = |l: &usize| points.table.columns[*l].is_some();
         (
             self.axes.iter().copied().filter(is_bound).collect(),
@@ -203,7 +200,7 @@ impl<'g> Lowerer<'g> {
     }
 
     /// Runs the body at one point. Gives the reduction, what the body yields, and whether that is there.
-    fn step(
+    pub(super) fn step(
         &mut self,
         problem: &Problem<'_, 'g>,
         point: &[Num<'g>],
@@ -348,7 +345,7 @@ impl<'g> Lowerer<'g> {
     }
 
     /// Lists each point once for each trip of those of `loops` that it does not bind yet.
-    fn bind_loops(
+    pub(super) fn bind_loops(
         &mut self,
         problem: &Problem<'_, 'g>,
         points: &mut Points<'g>,
@@ -364,7 +361,7 @@ impl<'g> Lowerer<'g> {
         Ok(())
     }
 
-    fn sort_points(
+    pub(super) fn sort_points(
         &mut self,
         problem: &Problem<'_, 'g>,
         points: &mut Points<'g>,
@@ -382,153 +379,5 @@ impl<'g> Lowerer<'g> {
             points.driver = None;
         }
         Ok(())
-    }
-
-    fn dense_result(&mut self, problem: &Problem<'_, 'g>, mut points: Points<'g>) -> Result<Array<'g>> {
-        let (kept, reduced) = problem.bound(&points);
-        let mut point: Vec<Option<Num>> = vec![None; problem.loops()];
-        let row = match (kept.is_empty(), reduced.is_empty()) {
-            (true, _) => self.inner(&[points.table.rows])[0],
-            (_, true) => self.outer(&[points.table.rows])[0],
-            _ => self.group_by(problem, &mut points, &kept, &mut point)?,
-        };
-        let (at, value, _) = self.result_element_at(problem, &points, row, point)?;
-        let Value::Array(destination) = &problem.space.operands[problem.target] else {
-            crate::bail!(Invalid, "its `outs` must be tensors")
-        };
-        let runs_along = |(index, extent): (&Num, &Num)| {
-            index
-                .poly()
-                .and_then(|index| index.as_loop())
-                .is_some_and(|l| self.nest.loops[l].extent == extent.host_poly())
-        };
-        match at.iter().zip(&destination.shape).all(runs_along) {
-            true => self.store(destination.element, &destination.shape, &at, value),
-            false => self.update(destination, &at, value),
-        }
-    }
-
-    /// Starts a nest with a segment for each value of the `kept` loops, and sets those in `point`. Gives the row.
-    fn group_by(
-        &mut self,
-        problem: &Problem<'_, 'g>,
-        points: &mut Points<'g>,
-        kept: &[usize],
-        point: &mut [Option<Num<'g>>],
-    ) -> Result<Num<'g>> {
-        let depth = points.order.iter().take_while(|level| kept.contains(&level.dimension)).count();
-        let is_grouped =
-            |end: usize| points.order[depth..end].iter().all(|level| !kept.contains(&level.dimension));
-        let driver = points.driver.and_then(|operand| problem.driver(operand));
-        if let Some((sparse, loops)) = driver.filter(|_| depth > 0 && points.order[depth - 1].unique) {
-            let upper =
-                sparse.levels.iter().rposition(|level| level.coordinates.is_some()).map_or(0, |l| l + 1);
-            if is_grouped(points.order.len()) {
-                return self.segments_of_levels(sparse, &loops, depth..sparse.levels.len(), point);
-            } else if upper > depth && is_grouped(upper) {
-                return self.segments_of_blocks(sparse, &loops, depth..upper, kept, point);
-            }
-        }
-        self.sort_points(problem, points, &whole_levels(kept))?;
-        let (table, shape): (_, Vec<Num>) =
-            (&points.table, kept.iter().map(|&l| problem.space.extents[l]).collect());
-        let places = self.column(table.rows, |row| {
-            kept.iter()
-                .zip(&shape)
-                .fold(row.like(0).to(I32), |place, (&l, extent)| place * extent.to(I32) + table[l].at(&[row]))
-        })?;
-        let positions = self.positions_of(&places, self.graph.product(&shape))?;
-        let (segment, row) = self.segment_loops(&positions, table.rows);
-        let place = if kept.len() == 1 { segment } else { segment.to(I32) };
-        kept.iter().enumerate().for_each(|(d, &l)| point[l] = Some(coordinate_along(d, &shape, place)));
-        Ok(row)
-    }
-
-    /// Starts a nest with a segment for each place above the `reduced` levels, and sets the `loops` that
-    /// index those in `point`. Gives the place in the last reduced level.
-    fn segments_of_levels(
-        &mut self,
-        sparse: &Sparse<'g>,
-        loops: &[usize],
-        reduced: Range<usize>,
-        point: &mut [Option<Num<'g>>],
-    ) -> Result<Num<'g>> {
-        let (segments, coordinates) = self.walk(sparse, reduced.start)?;
-        let positions = self.column(segments + 1, |segment| {
-            reduced.clone().fold(segment, |place, l| sparse.first_child(l, place))
-        })?;
-        let (segment, place) = self.segment_loops(&positions, sparse.levels[reduced.end - 1].places);
-        loops.iter().zip(coordinates(segment)).for_each(|(&l, coordinate)| point[l] = coordinate);
-        Ok(place)
-    }
-
-    /// [`Self::segments_of_levels`], with a plain loop for each of the dense levels below. Gives the entry.
-    fn segments_of_blocks(
-        &mut self,
-        sparse: &Sparse<'g>,
-        loops: &[usize],
-        reduced: Range<usize>,
-        kept: &[usize],
-        point: &mut [Option<Num<'g>>],
-    ) -> Result<Num<'g>> {
-        let (_, corner) = self.walk(sparse, reduced.end)?;
-        let mut place = self.segments_of_levels(sparse, loops, reduced.clone(), point)?;
-        loops.iter().zip(corner(place)).for_each(|(&l, coordinate)| point[l] = point[l].or(coordinate));
-        for level in &sparse.encoding.levels[reduced.end..] {
-            let (l, extent) = (loops[level.dimension], level.extent(&sparse.shape));
-            let key = if kept.contains(&l) { self.outer(&[extent]) } else { self.inner(&[extent]) }[0];
-            point[l] = Some(point[l].map_or(level.part(key), |above| above.to(I64) + level.part(key)));
-            place = place * extent + key;
-        }
-        Ok(place)
-    }
-
-    fn sparse_result(&mut self, problem: &Problem<'_, 'g>, mut points: Points<'g>) -> Result<Sparse<'g>> {
-        let Some(like) = problem.sparse(problem.target) else { unreachable!("the result is sparse") };
-        let wanted = levels_over(like, &problem.axes);
-        self.bind_loops(
-            problem,
-            &mut points,
-            &wanted.iter().map(|level| level.dimension).collect::<Vec<_>>(),
-        )?;
-        self.sort_points(problem, &mut points, &wanted)?;
-        let mut point: Vec<Option<Num>> = vec![None; problem.loops()];
-        let (mut firsts, reduces_points) = (points.table.clone(), !problem.bound(&points).1.is_empty());
-        let (place, row) = if reduces_points {
-            let positions;
-            (firsts, positions) = self.runs(
-                &points.table,
-                &problem.axes.iter().map(|&l| points.table[l].clone()).collect::<Vec<_>>(),
-            )?;
-            let (segment, row) = self.segment_loops(&positions, points.table.rows);
-            problem.axes.iter().for_each(|&l| point[l] = Some(firsts[l].row(segment)));
-            (segment, row)
-        } else {
-            let row = self.outer(&[firsts.rows])[0];
-            (row, row)
-        };
-        let (_, value, is_there) = self.result_element_at(problem, &points, row, point)?;
-        let (values, mask) =
-            (self.unwritten(like.values.element, &[firsts.rows])?, self.unwritten(I1, &[firsts.rows])?);
-        self.emit([Output::new(&values, &[place], value), Output::new(&mask, &[place], is_there)]);
-
-        let driver = points
-            .driver
-            .and_then(|operand| problem.driver(operand))
-            .filter(|_| is_there.is_surely(true) && !reduces_points);
-        if let Some((sparse, _)) = driver.filter(|(sparse, loops)| levels_over(sparse, loops) == wanted) {
-            return self.checked(Sparse {
-                levels: sparse.levels.clone(),
-                values,
-                pending: None,
-                ..like.clone()
-            });
-        }
-        let columns = problem.axes.iter().map(|&l| firsts.columns[l].clone()).chain([Some(values)]).collect();
-        let mut entries = Table { rows: firsts.rows, columns };
-        if !is_there.is_surely(true) {
-            entries = self.filtered(&entries, |row| mask.at(&[row]))?;
-        }
-        self.stored(&entries, &like.encoding.levels, &like.encoding, &like.shape)
     }
 }

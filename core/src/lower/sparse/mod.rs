@@ -9,6 +9,7 @@ mod generic;
 mod passing;
 mod presence;
 mod rearrange;
+mod results;
 mod rows;
 mod storage;
 mod table;
