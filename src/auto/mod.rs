@@ -3,7 +3,8 @@
 
 mod estimate;
 mod spare;
-#[cfg(all(test, feature = "cpu"))]
+#[cfg(test)]
+#[cfg(feature = "cpu")]
 mod tests;
 
 use std::collections::HashMap;
