@@ -144,3 +144,24 @@ fn one_very_long_row_among_empty_ones_sums_exactly() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(feature = "cpu")]
+#[test]
+fn a_deep_product_keeps_its_small_terms() -> Result<()> {
+    const DEPTH: usize = 200_000;
+    let program = Program::parse(
+        "deep.mlir",
+        "
+        func.func @main(%a: tensor<32x?xf32>, %b: tensor<?x32xf32>) -> tensor<32x32xf32> {
+          %zeros = arith.constant dense<0.0> : tensor<32x32xf32>
+          %r = linalg.matmul ins(%a, %b : tensor<32x?xf32>, tensor<?x32xf32>) outs(%zeros : tensor<32x32xf32>) -> tensor<32x32xf32>
+          return %r : tensor<32x32xf32>
+        }",
+    )?;
+    let inputs = [([32, DEPTH], 0.1_f32), ([DEPTH, 32], 1.0)]
+        .map(|(shape, value)| Tensor::new(shape, &vec![value; 32 * DEPTH]).unwrap().into());
+    let product = tensel::Runtime::new(&tensel::Device::Cpu)?.load(&program, None)?.call(&inputs)?;
+    // Adding them one by one in `f32` is off by 40.
+    assert!(product[0].to_dense()?.as_slice::<f32>()?.iter().all(|sum| (sum - 20_000.0).abs() < 4.0));
+    Ok(())
+}

@@ -75,9 +75,7 @@ def matmul(rng: Rng, batch: Any, m: int, k: int, n: int, dtype: str = "float32")
     a, b = dense(rng, (*batch, m, k), dtype), dense(rng, (*batch, k, n), dtype)
     y = exactly(torch.matmul, a, b).astype(WIDER.get(dtype, dtype))
     body = linalg("batch_matmul" if batch else "matmul", {"%a0": a, "%a1": b}, y)
-    work = of_body(
-        body, [a, b], y, max(5e-3, 1e-7 * k), torch=torch._int_mm if dtype == "int8" else torch.matmul
-    )
+    work = of_body(body, [a, b], y, 5e-3, torch=torch._int_mm if dtype == "int8" else torch.matmul)
     if dtype != "int16":
         work.onnx = Op("MatMulInteger" if dtype == "int8" else "MatMul", [a, b])
     return work

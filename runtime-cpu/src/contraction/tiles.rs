@@ -136,12 +136,6 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
         let index = (rows.start + row).min(rows.end - 1);
         starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4 * P::LANES);
     });
-    if job.start_pitch != 0 {
-        unrolled!(row in ROWS, {
-            let start = simd.load_strided::<i32, VECTORS>(job.start, (rows.start + row).min(rows.end - 1) * job.start_pitch, lanes);
-            unrolled!(vector in VECTORS, sums[row][vector] += start[vector]);
-        });
-    }
     let mut panel = job.panel.checked(0, (offsets.len() - 1) * job.panel_pitch + VECTORS * lanes);
     // The first few tiles fetch what comes next between them, each its own line of every row.
     let ahead = job.ahead + number % VECTORS * (LINE / 4);
@@ -166,6 +160,13 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
             simd.prefetch_far(panel.wrapping_add(ahead));
         }
         panel = panel.wrapping_add(job.panel_pitch);
+    }
+    // Added last, so that rounding errors grow with the length of a slice and not with the whole depth.
+    if job.start_pitch != 0 {
+        unrolled!(row in ROWS, {
+            let earlier = simd.load_strided::<i32, VECTORS>(job.start, (rows.start + row).min(rows.end - 1) * job.start_pitch, lanes);
+            unrolled!(vector in VECTORS, sums[row][vector] = P::join::<S>(sums[row][vector], earlier[vector]));
+        });
     }
     sums
 }

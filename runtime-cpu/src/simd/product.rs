@@ -16,6 +16,12 @@ pub trait Product {
     /// Adds the products of the parts of each lane to that lane of `sums`.
     fn add<S: Isa>(simd: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s;
 
+    /// Adds two vectors of sums.
+    #[inline(always)]
+    fn join<S: Isa>(a: S::i32s, b: S::i32s) -> S::i32s {
+        a + b
+    }
+
     /// Whether the instruction set does it fast enough to be worth compiling.
     fn suits<S: Isa>(_: S) -> bool {
         true
@@ -52,6 +58,11 @@ impl<const IS_STREAMED: bool> Product for Floats<IS_STREAMED> {
     fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
         lhs.bitcast::<S::f32s>().mul_add(rhs.bitcast::<S::f32s>(), sums.bitcast::<S::f32s>()).bitcast()
     }
+
+    #[inline(always)]
+    fn join<S: Isa>(a: S::i32s, b: S::i32s) -> S::i32s {
+        (a.bitcast::<S::f32s>() + b.bitcast::<S::f32s>()).bitcast()
+    }
 }
 
 impl Product for Doubles {
@@ -62,6 +73,11 @@ impl Product for Doubles {
     #[inline(always)]
     fn add<S: Isa>(_: S, sums: S::i32s, lhs: S::i32s, rhs: S::i32s) -> S::i32s {
         lhs.bitcast::<S::f64s>().mul_add(rhs.bitcast::<S::f64s>(), sums.bitcast::<S::f64s>()).bitcast()
+    }
+
+    #[inline(always)]
+    fn join<S: Isa>(a: S::i32s, b: S::i32s) -> S::i32s {
+        (a.bitcast::<S::f64s>() + b.bitcast::<S::f64s>()).bitcast()
     }
 }
 
