@@ -176,8 +176,7 @@ impl Variant {
             let mut borrow = || unsafe { executor.backend().borrow(output.bytes_mut().into()) };
             destinations.extend((0..buffers).map(|_| (buffers == 1).then(&mut borrow).flatten()));
         }
-        let were_offered: Vec<bool> = destinations.iter().map(Option::is_some).collect();
-        let returned = executor.call_into(arguments, &mut destinations, &mut ProcessConsole).await?;
+        let (returned, are_there) = executor.call_into(arguments, destinations, &mut ProcessConsole).await?;
 
         let (mut values, mut first_buffer) = (Vec::new(), 0);
         for (place, (ty, parts)) in self.results(returned).enumerate() {
@@ -185,9 +184,7 @@ impl Variant {
                 values.push(host::download(ty, executor.backend(), &parts).await?);
                 continue;
             };
-            let is_there = parts.buffers.len() == 1
-                && were_offered[first_buffer]
-                && destinations[first_buffer].is_none();
+            let is_there = parts.buffers.len() == 1 && are_there[first_buffer];
             let delivered = host::download_into(ty, executor.backend(), &parts, (output, is_there)).await;
             delivered.map_err(|error| about_result(place, error))?;
             first_buffer += parts.buffers.len();

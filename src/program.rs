@@ -224,10 +224,15 @@ pub(crate) fn split_all<'a>(inputs: &[View<'a>], types: &[Type]) -> Result<Vec<S
     inputs.iter().zip(types).enumerate().map(split).collect()
 }
 
-pub(crate) fn about_result(place: usize, error: Error) -> Error {
-    if error.kind() == ErrorKind::Device { error } else { error.within(format_args!("result {place}")) }
+pub(crate) fn about_argument(place: usize, error: Error) -> Error {
+    about("argument", place, error)
 }
 
-pub(crate) fn about_argument(place: usize, error: Error) -> Error {
-    if error.kind() == ErrorKind::Device { error } else { error.within(format_args!("argument {place}")) }
+pub(crate) fn about_result(place: usize, error: Error) -> Error {
+    about("result", place, error)
+}
+
+/// A failure of the device is no fault of the value that met it.
+fn about(role: &str, place: usize, error: Error) -> Error {
+    if error.kind() == ErrorKind::Device { error } else { error.within(format_args!("{role} {place}")) }
 }

@@ -36,7 +36,7 @@ enum Operand {
 impl Chain {
     /// The longest chain that ends in `result`, and its input.
     pub fn find(body: &Body<Source>, result: NodeId) -> Option<(Self, NodeId)> {
-        (0..result.index()).filter_map(|index| body.iter().nth(index)).find_map(|(input, node)| {
+        body.iter().take(result.index()).find_map(|(input, node)| {
             let mut chain = Self(Vec::new());
             (node.ty == ScalarType::F32).then(|| chain.compute(body, input, result, 0, true))??;
             Some((chain, input))

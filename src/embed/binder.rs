@@ -158,12 +158,12 @@ impl<'a> Binder<'a> {
     async fn record(self) -> Result<Prepared> {
         let destination =
             |(place, ty)| self.destination(place, ty).map_err(|error| about_result(place, error));
-        let mut destinations =
+        let destinations =
             self.variant.result_types().iter().enumerate().map(destination).collect::<Result<Vec<_>>>()?;
-        let were_offered: Vec<bool> = destinations.iter().map(Option::is_some).collect();
+
         let Self { variant, results, gpu, arguments, mut prepared } = self;
         let mut executor = Executor::new(&variant.loaded, AnyBackend::Gpu(gpu));
-        let returned = executor.call_into(arguments, &mut destinations, &mut NoConsole).await?;
+        let (returned, are_there) = executor.call_into(arguments, destinations, &mut NoConsole).await?;
 
         let gpu = as_gpu(executor.backend())?;
         for (place, (binding, (ty, parts))) in results.iter().zip(variant.results(returned)).enumerate() {
@@ -174,7 +174,7 @@ impl<'a> Binder<'a> {
                     Input,
                     "it has the shape {shape:?}, but is bound to one of {bound:?}"
                 );
-                if !were_offered[place] || destinations[place].is_some() {
+                if !are_there[place] {
                     let AnyBuffer::Gpu(ours) = parts.buffers[0].memory() else {
                         bail!(Bug, "it is on another device")
                     };

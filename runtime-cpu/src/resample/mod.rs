@@ -183,24 +183,11 @@ impl Method for Resize {
                             let enlarges = self.rows.scale.denominator <= total;
                             let ahead =
                                 (ahead, if enlarges { columns.reach.len() * self.element.size() } else { 0 });
-                            match self.ty {
-                                ScalarType::F32 => vectorized!(level, |simd| blend::<_, f32>(
-                                    simd,
-                                    to,
-                                    rows,
-                                    len,
-                                    [weight, total],
-                                    ahead
-                                )),
-                                _ => vectorized!(level, |simd| blend::<_, i32>(
-                                    simd,
-                                    to,
-                                    rows,
-                                    len,
-                                    [weight, total],
-                                    ahead
-                                )),
-                            }
+                            let weights = [weight, total];
+                            vectorized!(level, |simd| match self.ty {
+                                ScalarType::F32 => blend::<_, f32>(simd, to, rows, len, weights, ahead),
+                                _ => blend::<_, i32>(simd, to, rows, len, weights, ahead),
+                            })
                         }
                         finisher.finish_pixels(&point, pixels);
                     }

@@ -204,23 +204,21 @@ impl<B: Backend> Executor<B> {
 
     /// [`Self::call`], with memory of the caller's for any of the results' buffers, in their order.
     ///
-    /// One that has been taken out of `destinations` holds its result. One that is left was not touched.
+    /// Also tells which of `destinations` hold their result. The others were not touched.
     pub async fn call_into(
         &mut self,
         arguments: Parts<B::Buffer>,
-        destinations: &mut [Option<Buffer<B::Buffer>>],
+        destinations: Vec<Option<Buffer<B::Buffer>>>,
         console: &mut dyn Console,
-    ) -> Result<Parts<B::Buffer>> {
-        let plan = Arc::clone(&self.plan);
-        let offers = destinations.iter_mut().zip(&plan.result_origins);
-        self.destinations
-            .extend(offers.filter_map(|(destination, origin)| Some(((*origin)?, destination.take()?))));
+    ) -> Result<(Parts<B::Buffer>, Vec<bool>)> {
+        let offers = destinations.into_iter().zip(&self.plan.result_origins);
+        let offers: Vec<_> = offers.map(|(destination, origin)| origin.zip(destination)).collect();
+        let offered: Vec<_> = offers.iter().map(|offer| offer.as_ref().map(|(tensor, _)| *tensor)).collect();
+        self.destinations.extend(offers.into_iter().flatten());
         let results = self.call(arguments, console).await;
-        for (tensor, unused) in self.destinations.drain(..) {
-            let place = plan.result_origins.iter().position(|&origin| origin == Some(tensor));
-            destinations[place.expect("it was offered for a result")] = Some(unused);
-        }
-        results
+        let unused = std::mem::take(&mut self.destinations);
+        let is_used = |tensor| unused.iter().all(|(other, _)| *other != tensor);
+        Ok((results?, offered.into_iter().map(|tensor| tensor.is_some_and(is_used)).collect()))
     }
 
     async fn end_call(&mut self) -> Result<()> {
