@@ -128,15 +128,10 @@ impl Variant {
 
     /// The parts of each result.
     pub fn results(&self, mut all: Parts<AnyBuffer>) -> impl Iterator<Item = (&Type, Parts<AnyBuffer>)> {
-        self.result_types().iter().zip(&self.result_counts).map(move |(ty, &[scalars, buffers])| {
-            (
-                ty,
-                Parts {
-                    scalars: all.scalars.drain(..scalars).collect(),
-                    buffers: all.buffers.drain(..buffers).collect(),
-                },
-            )
-        })
+        self.result_types()
+            .iter()
+            .zip(&self.result_counts)
+            .map(move |(ty, &counts)| (ty, all.take_first(counts)))
     }
 
     fn executor(&self) -> Box<Executor<AnyBackend>> {

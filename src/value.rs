@@ -91,8 +91,7 @@ assert_eq!(copy, [1, 2, 3]);
             let own = found.extents()?.iter().filter(|extent| extent.is_none()).count();
             self.parts.scalars.splice(..own, host::dynamic_extents(&wanted, &shape)?);
         }
-        arguments.scalars.append(&mut self.parts.scalars);
-        arguments.buffers.append(&mut self.parts.buffers);
+        arguments.append(self.parts);
         Ok(())
     }
 

@@ -13,7 +13,11 @@ impl Affine {
     /// The value at a point.
     #[inline]
     pub fn at(&self, point: &[usize]) -> i64 {
-        self.offset + self.steps.iter().zip(point).map(|(step, &index)| step * index as i64).sum::<i64>()
+        // Saturation keeps the loop scalar, which is several times as quick for so few terms.
+        self.steps
+            .iter()
+            .zip(point)
+            .fold(self.offset, |sum, (step, &index)| sum + step.saturating_mul(index as i64))
     }
 
     /// The least and greatest values over loops of the given extents, none of them 0.

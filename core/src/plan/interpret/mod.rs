@@ -42,6 +42,24 @@ pub struct Parts<M> {
     pub buffers: Vec<Buffer<M>>,
 }
 
+impl<M> Parts<M> {
+    /// Puts `others` after these. If these are none, their lists are taken over.
+    pub fn append(&mut self, mut others: Self) {
+        if self.scalars.is_empty() && self.buffers.is_empty() {
+            std::mem::swap(self, &mut others);
+        }
+        self.scalars.append(&mut others.scalars);
+        self.buffers.append(&mut others.buffers);
+    }
+
+    /// Removes so many of the first scalars and buffers, and gives them.
+    pub fn take_first(&mut self, [scalars, buffers]: [usize; 2]) -> Self {
+        let rest =
+            Self { scalars: self.scalars.split_off(scalars), buffers: self.buffers.split_off(buffers) };
+        std::mem::replace(self, rest)
+    }
+}
+
 impl<M> Default for Parts<M> {
     fn default() -> Self {
         Self { scalars: Vec::new(), buffers: Vec::new() }
