@@ -45,6 +45,14 @@ macro_rules! any_backend {
                 }
             }
 
+            fn reuse(&mut self, buffer: &mut AnyBuffer, bytes: usize) {
+                #[allow(unreachable_patterns, reason = "a build may have one backend")]
+                match (self, buffer) {
+                    $($(#[$enabled])? (Self::$name(backend), AnyBuffer::$name(buffer)) => backend.reuse(buffer, bytes),)+
+                    _ => {}
+                }
+            }
+
             fn write(&mut self, buffer: &AnyBuffer, offset: usize, bytes: &[u8]) -> Result<()> {
                 match self {
                     $($(#[$enabled])? Self::$name(backend) => backend.write(buffer.$own()?, offset, bytes),)+

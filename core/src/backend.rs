@@ -20,6 +20,10 @@ pub trait Backend: Send {
     /// At least `bytes` bytes with unspecified contents. Zero is allowed.
     fn allocate(&mut self, bytes: usize) -> Result<Self::Buffer>;
 
+    /// Says that a buffer's contents are no longer needed, and that only `bytes` of it will be used until the next call
+    /// of this.
+    fn reuse(&mut self, _buffer: &mut Self::Buffer, _bytes: usize) {}
+
     /// Overwrites part of a buffer and leaves all other bytes alone, whatever the alignment.
     ///
     /// The buffer is not in use by any other backend.

@@ -17,6 +17,8 @@ use crate::team::Team;
 
 /// How many products ahead the start of each run is fetched.
 const LOOKAHEAD: usize = 16;
+/// Runs of this many vectors or more need a loop.
+const LONG: usize = 5;
 
 pub struct Dots {
     extents: Vec<usize>,
@@ -79,62 +81,77 @@ impl Method for Dots {
                 evaluator.evaluate(&point, count);
                 let (to, scales) = (&cast(finisher.block(&point))[..count], cast(evaluator.block(0)));
                 let starts = [cast(evaluator.block(1)), cast(evaluator.block(2))];
-                vectorized!(launch.level, |simd| multiply(simd, to, scales, starts, runs, len));
+                let batch = &Batch { to, scales, starts, runs, len };
+                match len.div_ceil(launch.level.vector_bytes() / 4) {
+                    1 => vectorized!(launch.level, |simd| batch.multiply::<_, 1>(simd)),
+                    2 => vectorized!(launch.level, |simd| batch.multiply::<_, 2>(simd)),
+                    3 => vectorized!(launch.level, |simd| batch.multiply::<_, 3>(simd)),
+                    4 => vectorized!(launch.level, |simd| batch.multiply::<_, 4>(simd)),
+                    _ => vectorized!(launch.level, |simd| batch.multiply::<_, LONG>(simd)),
+                }
                 finisher.finish_pixels(&point, count);
             }
         });
     }
 }
 
-#[inline(always)]
-fn multiply<S: Isa>(
-    simd: S,
-    to: &[Cell<f32>],
-    scales: &[Cell<f32>],
-    starts: [&[Cell<u32>]; 2],
-    [a, b]: [&[Cell<f32>]; 2],
+/// Some products of runs of one length.
+#[derive(Clone, Copy)]
+struct Batch<'a> {
+    to: &'a [Cell<f32>],
+    scales: &'a [Cell<f32>],
+    starts: [&'a [Cell<u32>]; 2],
+    runs: [&'a [Cell<f32>]; 2],
     len: usize,
-) {
-    let (lanes, zero, count) = (simd.lanes::<f32>(), simd.splat(0_f32), to.len());
-    let (starts, whole) = ([&starts[0][..count], &starts[1][..count]], (len - 1) / lanes * lanes);
-    let tail = simd.first::<f32>(len - whole);
-    for first in simd.steps::<f32>(count) {
-        let sums = <Sum as Reducer<f32>>::across_each(
-            simd,
-            #[inline(always)]
-            |lane| {
-                let index = first + lane;
-                if index >= count {
-                    return zero;
-                }
+}
+
+impl Batch<'_> {
+    /// A run takes `VECTORS` vectors, or more if that is [`LONG`].
+    #[inline(always)]
+    fn multiply<S: Isa, const VECTORS: usize>(self, simd: S) {
+        let (Self { to, scales, runs: [a, b], len, .. }, lanes) = (self, simd.lanes::<f32>());
+        let (count, zero) = (to.len(), simd.splat(0_f32));
+        let (starts, whole) =
+            ([&self.starts[0][..count], &self.starts[1][..count]], (len - 1) / lanes * lanes);
+        let (tail, mut sums) = (simd.first::<f32>(len - whole), [zero; 16]);
+        for first in simd.steps::<f32>(count) {
+            for (index, sum) in (first..count).zip(&mut sums[..lanes]) {
                 let (first_a, first_b) = (starts[0][index].get() as usize, starts[1][index].get() as usize);
                 let later = (index + LOOKAHEAD).min(count - 1);
-                for (run, starts) in [(a, starts[0]), (b, starts[1])] {
-                    let ahead = run.as_ptr().wrapping_add(starts[later].get() as usize);
-                    unrolled!(line in 4, simd.prefetch(ahead.wrapping_add((16 * line).min(len - 1))));
+                unrolled!(side in 2, {
+                    let ahead = self.runs[side].as_ptr().wrapping_add(starts[side][later].get() as usize);
+                    unrolled!(line in VECTORS, simd.prefetch(ahead.wrapping_add(line * lanes)));
+                    simd.prefetch(ahead.wrapping_add(len - 1));
+                });
+                if VECTORS < LONG {
+                    let [a, b]: [[S::f32s; VECTORS]; 2] =
+                        [simd.load_strided(a, first_a, lanes), simd.load_strided(b, first_b, lanes)];
+                    *sum = tail.select(a[VECTORS - 1] * b[VECTORS - 1], zero);
+                    unrolled!(vector in VECTORS - 1, *sum = a[vector].mul_add(b[vector], *sum));
+                    continue;
                 }
-                let mut sum =
-                    tail.select(simd.load(a, first_a + whole) * simd.load(b, first_b + whole), zero);
-                let mut at = 0;
-                if whole >= 4 * lanes {
-                    let mut sums = [zero; 4];
-                    while at + 4 * lanes <= whole {
-                        let [a, b]: [[S::f32s; 4]; 2] = [
-                            simd.load_strided(a, first_a + at, lanes),
-                            simd.load_strided(b, first_b + at, lanes),
-                        ];
-                        unrolled!(vector in 4, sums[vector] = a[vector].mul_add(b[vector], sums[vector]));
-                        at += 4 * lanes;
-                    }
-                    sum += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+                let (mut parts, mut at) = ([zero; 4], 0);
+                while at + 4 * lanes <= whole {
+                    let [a, b]: [[S::f32s; 4]; 2] = [
+                        simd.load_strided(a, first_a + at, lanes),
+                        simd.load_strided(b, first_b + at, lanes),
+                    ];
+                    parts = each!(parts, a, b in 4, a.mul_add(b, parts));
+                    at += 4 * lanes;
                 }
                 unrolled!(vector in 3, if at + vector * lanes < whole {
                     let at = at + vector * lanes;
-                    sum = simd.load(a, first_a + at).mul_add(simd.load(b, first_b + at), sum);
+                    parts[vector] = simd.load(a, first_a + at).mul_add(simd.load(b, first_b + at), parts[vector]);
                 });
-                sum
-            },
-        );
-        simd.store_first(to, first, count - first, sums * simd.load(scales, first));
+                parts[3] += tail.select(simd.load(a, first_a + whole) * simd.load(b, first_b + whole), zero);
+                *sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+            }
+            let totals = <Sum as Reducer<f32>>::across_each(
+                simd,
+                #[inline(always)]
+                |lane| sums[lane],
+            );
+            simd.store_first(to, first, count - first, totals * simd.load(scales, first));
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The common epilogues of products and convolutions, applied to sums that are still in registers.
 //!
 //! For floats that is `clamp((sum + bias) * scale + shift + addend)`, and for integers a [`Rescale`] of
-//! `sum + bias`. Any part may be missing. Only the addend may change from row to row. Floats may then go
-//! through an activation, while they are still in the cache.
+//! `sum + bias`. Any part may be missing. Only the addend may change from row to row. While the results are
+//! still in the cache, floats may then go through an activation, and bytes be added to others.
 
 use std::cell::Cell;
 
@@ -17,6 +17,7 @@ use crate::launch::{Launch, Preparation};
 use crate::memory::cast;
 use crate::pattern::{self, Rescale};
 use crate::prelude::Tables;
+use crate::residual::Residual;
 use crate::simd::product::Sums;
 use crate::simd::rescale::{Output, Scaler};
 use crate::simd::*;
@@ -26,9 +27,29 @@ pub struct Fused {
     store: Rows,
     addend: Option<Rows>,
     finish: Finish,
-    activation: Option<Chain>,
+    sequel: Option<Sequel>,
     /// The bias, then the scale and shift or the multiplier and shift.
     tables: Tables,
+}
+
+/// What is done to the stored results.
+enum Sequel {
+    Activation(Chain),
+    Residual(Residual, Rows),
+}
+
+impl Sequel {
+    /// Also gives the node of what it starts from.
+    fn find(rest: &Nest, rows: &[usize], columns: usize) -> Option<(Self, NodeId)> {
+        let ((store, result), body) = (only_store(rest)?, &rest.body);
+        let from_sum = body.depends_on(|source| matches!(source, Source::Folded(_)));
+        let Some((residual, [input, other])) = Residual::find(body, result, |node| from_sum[node.index()])
+        else {
+            return Chain::find(body, result).map(|(chain, input)| (Self::Activation(chain), input));
+        };
+        let other = rest.as_load(other).filter(|other| other.operand != store.operand)?;
+        Some((Self::Residual(residual, Rows::new(rest, other, rows, columns)?), input))
+    }
 }
 
 /// An access whose columns are contiguous and whose rows are evenly spaced.
@@ -72,6 +93,11 @@ impl Rows {
         (is_even && steps[columns] == 1 && access.guards.is_empty() && access.gathers.is_empty())
             .then(|| Self { operand: access.operand, address: access.address.clone(), step })
     }
+
+    #[inline]
+    fn at<'a, T: Lane>(&self, launch: &Launch<'a>, point: &[usize]) -> &'a [Cell<T>] {
+        &launch.operand(self.operand)[self.address.at(point) as usize..]
+    }
 }
 
 /// Takes an epilogue apart, from its result inwards.
@@ -111,10 +137,10 @@ impl Fused {
         rows: &[usize],
         columns: usize,
     ) -> Result<Option<Self>> {
-        let (mut rest, mut activation) = (rest.clone(), None);
+        let (mut rest, mut sequel) = (rest.clone(), None);
         let found = Self::recognize(&mut rest, ty, rows, columns).or_else(|| {
-            let (chain, input) = Chain::find(&rest.body, only_store(&rest)?.1)?;
-            (activation, rest.stores[0].value) = (Some(chain), input);
+            let (found, input) = Sequel::find(&rest, rows, columns)?;
+            (sequel, rest.stores[0].value) = (Some(found), input);
             Self::recognize(&mut rest, ty, rows, columns)
         });
         let Some((store, addend, finish, nodes)) = found else { return Ok(None) };
@@ -122,7 +148,7 @@ impl Fused {
             store,
             addend,
             finish,
-            activation,
+            sequel,
             tables: Tables::new(preparation, &rest, &nodes, columns)?,
         }))
     }
@@ -179,10 +205,21 @@ impl Fused {
 
     /// Call this once the rows from `point` on have been stored.
     #[inline]
-    pub fn activate(&self, launch: &Launch, point: &[usize], size: [usize; 2]) {
-        if let Some(chain) = &self.activation {
-            let values = &launch.operand(self.store.operand)[self.store.address.at(point) as usize..];
-            chain.apply(launch.level, values, size, self.store.step);
+    pub fn follow_up(&self, launch: &Launch, point: &[usize], size: [usize; 2]) {
+        match &self.sequel {
+            None => {}
+            Some(Sequel::Activation(chain)) => {
+                chain.apply(launch.level, self.store.at(launch, point), size, self.store.step)
+            }
+            Some(Sequel::Residual(residual, other)) => {
+                let sides = [&self.store, other];
+                residual.apply(
+                    launch.level,
+                    sides.map(|rows| rows.at(launch, point)),
+                    size,
+                    sides.map(|rows| rows.step),
+                );
+            }
         }
     }
 
@@ -197,8 +234,7 @@ impl Fused {
             finish: self.finish,
             to: &launch.operand(self.store.operand)[self.store.address.at(point) as usize * size..],
             step: self.store.step,
-            addend: (self.addend.as_ref())
-                .map(|rows| (&launch.operand(rows.operand)[rows.address.at(point) as usize..], rows.step)),
+            addend: (self.addend.as_ref()).map(|rows| (rows.at(launch, point), rows.step)),
             tables: [self.tables.get(0, at), self.tables.get(1, at), self.tables.get(2, at)],
             columns,
         }
@@ -307,21 +343,21 @@ impl<S: Isa> Column<'_, S> {
                 self.write::<i32, ROWS>(sums, first_row, rows);
             }
             Loaded::Bytes(scaler) if kind == Sums::Quantized => {
-                self.write::<u8, ROWS>(scaler.apply(sums), first_row, rows)
+                self.write::<u8, ROWS>(scaler.apply::<u8, ROWS>(sums), first_row, rows)
             }
             _ => self.write::<i32, ROWS>(sums, first_row, rows),
         }
     }
 
     #[inline(always)]
-    fn write<T: Lane, const ROWS: usize>(&self, values: [S::i32s; ROWS], first_row: usize, rows: usize) {
+    fn write<T: Lane, const ROWS: usize>(&self, values: [Vector<S, T>; ROWS], first_row: usize, rows: usize) {
         let (simd, to, step) = (self.simd, cast::<u8, T>(self.to), self.step);
         let at = first_row * step + self.first;
         if rows >= ROWS && self.count >= simd.lanes::<i32>() {
             return simd.store_narrowed_rows(to, at, step, values);
         }
         unrolled!(row in ROWS, if row < rows {
-            simd.store_at_most(to, at + row * step, self.count, simd.narrowed::<T>(values[row]));
+            simd.store_at_most(to, at + row * step, self.count, values[row]);
         });
     }
 }

@@ -6,6 +6,7 @@
 mod block;
 mod chain;
 mod contraction;
+mod depthwise;
 mod dots;
 mod fused;
 mod launch;
@@ -13,9 +14,11 @@ mod loops;
 mod memory;
 mod outlet;
 mod pattern;
+mod pool;
 mod prelude;
 mod relayout;
 mod resample;
+mod residual;
 mod rows;
 mod scan;
 mod segmented;
@@ -117,6 +120,10 @@ impl Backend for Cpu {
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         Buffer::zeroed(bytes)
+    }
+
+    fn reuse(&mut self, buffer: &mut Buffer, bytes: usize) {
+        buffer.use_middle(bytes);
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {

@@ -29,6 +29,8 @@ pub struct Buffer {
     len: usize,
     /// With the slack, if it has any.
     reach: usize,
+    /// The length that it was made with.
+    capacity: usize,
 }
 
 // SAFETY: the buffer owns its allocation, or borrows plain bytes.
@@ -49,7 +51,7 @@ impl Buffer {
         let allocation = NonNull::from(Box::leak(bytes));
         // SAFETY: the allocation has `alignment` bytes to spare.
         let start = unsafe { allocation.cast::<u8>().add(skipped) };
-        Ok(Self { allocation: Some(allocation), start, len, reach: len + SLACK })
+        Ok(Self { allocation: Some(allocation), start, len, reach: len + SLACK, capacity: len })
     }
 
     /// The caller's `bytes` where they lie, if they are aligned for every element.
@@ -60,7 +62,24 @@ impl Buffer {
     /// they may be, and nothing else reads them.
     pub unsafe fn borrowing(bytes: NonNull<[u8]>) -> Option<Self> {
         let (start, len) = (bytes.cast::<u8>(), bytes.len());
-        start.cast::<u64>().is_aligned().then_some(Self { allocation: None, start, len, reach: len })
+        start.cast::<u64>().is_aligned().then_some(Self {
+            allocation: None,
+            start,
+            len,
+            reach: len,
+            capacity: len,
+        })
+    }
+
+    /// From now on, is the `len` bytes in the middle of its memory. Threads that take a tensor's first and second half
+    /// then keep their lines, whatever the size of the tensor that was here before.
+    pub(crate) fn use_middle(&mut self, len: usize) {
+        let skipped = |len: usize| (self.capacity - len) / 2 / LINE * LINE;
+        if len <= self.capacity && self.has_slack() {
+            // SAFETY: both starts are inside the capacity, and leave their lengths room in it.
+            self.start = unsafe { self.start.sub(skipped(self.len)).add(skipped(len)) };
+            (self.len, self.reach) = (len, len + SLACK);
+        }
     }
 
     pub(crate) fn has_slack(&self) -> bool {

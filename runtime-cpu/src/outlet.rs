@@ -108,7 +108,7 @@ impl<'a> Drain<'a> {
     #[inline]
     pub fn flush(&mut self, point: &[usize], rows: usize, columns: usize) {
         match &self.outlet.way {
-            Way::Registers(fused) => fused.activate(self.launch, point, [rows, columns]),
+            Way::Registers(fused) => fused.follow_up(self.launch, point, [rows, columns]),
             Way::Blocks(_) => self.finish_blocks(self.sums, point, rows, columns),
         }
     }

@@ -90,6 +90,15 @@ impl Tables {
         Ok(Self { prelude: Some(prelude).filter(|prelude| !prelude.is_constant), buffer, address, len })
     }
 
+    pub fn are_constant(&self) -> bool {
+        self.prelude.is_none()
+    }
+
+    /// The elements of one table.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn refresh(&self, launch: &Launch, team: &mut Team) {
         if let Some(prelude) = &self.prelude {
             prelude.run(launch, team, &self.buffer);

@@ -5,8 +5,10 @@ use tensel_core::kernel::{self, Nest, Structure, Window, Work};
 
 use crate::block::Blocked;
 use crate::contraction::Contraction;
+use crate::depthwise::Depthwise;
 use crate::dots::Dots;
 use crate::launch::{Method, Preparation};
+use crate::pool::Pool;
 use crate::relayout::Relayout;
 use crate::resample::Resize;
 use crate::scan::Scan;
@@ -14,7 +16,6 @@ use crate::segmented::Segmented;
 use crate::softmax::Softmax;
 use crate::sort::Sort;
 use crate::stage::Staged;
-use crate::window::{Depthwise, Pool};
 use crate::winograd::Winograd;
 
 type Choice = Option<Box<dyn Method>>;
@@ -52,7 +53,7 @@ fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Choice> {
         Structure::Resample(node, resample) => boxed(Resize::new(level, kernel, nest, node, resample)),
         Structure::Window(window) => match &window.weights {
             Some(_) => any_depthwise(preparation, nest, &window)?,
-            None => boxed(Pool::new(level, kernel, nest, &window)),
+            None => boxed(Pool::new(preparation, nest, &window)?),
         },
         Structure::Contraction(contraction) => product(preparation, nest, &contraction)?,
         Structure::Segmented => any_segmented(preparation, nest)?,

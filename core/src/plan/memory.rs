@@ -27,7 +27,7 @@ struct Block<M> {
 impl<M> Drop for Buffer<M> {
     // If the last two holders let go at the same moment, the memory is simply freed.
     fn drop(&mut self) {
-        if let Some(mut block) = self.0.take()
+        if let Some(mut block) = self.0.take().filter(|block| Arc::strong_count(block) == 1)
             && let Some(home) = Arc::get_mut(&mut block).and_then(|block| block.home.upgrade())
         {
             home.lock().push(block);
@@ -110,10 +110,21 @@ impl<M> Pool<M> {
         Ok(Buffer(Some(block)))
     }
 
+    /// [`Self::lease`] on a backend, which is told how much of the buffer will be used.
+    pub fn lease_on(&mut self, backend: &mut impl Backend<Buffer = M>, bytes: usize) -> Result<Buffer<M>> {
+        let mut buffer = self.lease(bytes, || backend.allocate(bytes))?;
+        if let Some(block) = buffer.0.as_mut().and_then(Arc::get_mut) {
+            backend.reuse(&mut block.memory, bytes);
+        }
+        Ok(buffer)
+    }
+
     /// Makes a buffer that nothing else holds come back here, and not to a pool that another backend may
     /// draw on before this one has submitted its work.
     pub fn adopt(&self, buffer: &mut Buffer<M>) {
-        if let Some(block) = buffer.0.as_mut().and_then(Arc::get_mut) {
+        if !buffer.is_shared()
+            && let Some(block) = buffer.0.as_mut().and_then(Arc::get_mut)
+        {
             block.home = Arc::downgrade(&self.free);
         }
     }

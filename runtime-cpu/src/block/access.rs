@@ -63,9 +63,7 @@ impl Linear {
 
     #[inline]
     pub fn at(&self, point: &[usize]) -> Plane {
-        let terms = self.affine.steps.iter().zip(point).map(|(step, &index)| step * index as i64);
-        let origin = terms.fold(self.affine.offset, |sum, term| sum + term);
-        Plane { origin, row_step: self.row_step, column_step: self.column_step }
+        Plane { origin: self.affine.at(point), row_step: self.row_step, column_step: self.column_step }
     }
 }
 
@@ -162,7 +160,8 @@ impl<'a> Region<'a> {
         if let Some([rows, columns]) = self.transposed_axes(size) {
             let (from_at, axes) = (self.address.origin * size as i64, [Axis::SINGLE, rows, columns]);
             if (from_at + columns.len as i64 * columns.from) as usize + SLACK <= self.memory.len() {
-                let brick = Brick { from: self.memory, to: block, from_at, to_at: 0, axes, size };
+                let brick =
+                    Brick { from: self.memory, to: block, from_at, to_at: 0, axes, size, streams: false };
                 return transposer(rows, columns, size)(level, &brick);
             }
         }
@@ -239,7 +238,7 @@ impl<'a> Region<'a> {
         if let (Some(axes), None) = (self.transposed_axes(size), conditions) {
             let [columns, rows] = axes.map(|Axis { len, from, to }| Axis { len, from: to, to: from });
             let (to_at, axes) = (self.address.origin * size as i64, [Axis::SINGLE, rows, columns]);
-            let brick = Brick { from: block, to: self.memory, from_at: 0, to_at, axes, size };
+            let brick = Brick { from: block, to: self.memory, from_at: 0, to_at, axes, size, streams: false };
             return transposer(rows, columns, size)(level, &brick);
         }
         with_size!(size, |T| vectorized!(level, |simd| self.store_as::<_, T>(simd, cast(block), conditions)))

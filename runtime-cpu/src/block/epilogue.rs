@@ -67,7 +67,10 @@ impl Epilogue {
             let is_dense = steps
                 .iter()
                 .all(|(side, step)| side.is_none_or(|side| access.address.steps[side.along] == *step));
-            is_dense && is_supplied(rest, value) && rest.body[value].ty == ty
+            is_dense
+                && access.address.steps.iter().all(|&step| step >= 0)
+                && is_supplied(rest, value)
+                && rest.body[value].ty == ty
         });
         let Some((access, _)) = direct else { return Self::of_lent_blocks(kernel, rest, tile, ty) };
         Self { program: Program::default(), loops: 0, supplied: 0, direct: Some((access.clone(), ty.size())) }
@@ -77,6 +80,16 @@ impl Epilogue {
     pub fn of_lent_blocks(kernel: &Kernel, rest: &Nest, tile: Tile, ty: ScalarType) -> Self {
         let (program, supplied) = Compiler::new(kernel, rest, tile).compile_epilogue(ty);
         Self { program, loops: rest.extents.len(), supplied, direct: None }
+    }
+
+    /// Whether blocks are computed right into the result.
+    pub fn is_direct(&self) -> bool {
+        self.direct.is_some()
+    }
+
+    /// The bytes that a trip of loop `l` moves a block by: none, unless it is in the result.
+    pub fn step(&self, l: usize) -> usize {
+        self.direct.as_ref().map_or(0, |(access, size)| access.address.steps[l] as usize * size)
     }
 
     pub fn start<'a>(&'a self, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Finisher<'a> {
@@ -94,7 +107,7 @@ pub struct Finisher<'a> {
 
 impl<'a> Finisher<'a> {
     /// Where to put the values of the tile at `point`. Nothing but those may be written.
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, point: &[usize]) -> Block<'a> {
         match (&self.epilogue.direct, &self.machine) {
             (Some((access, size)), _) => {

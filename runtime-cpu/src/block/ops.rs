@@ -405,7 +405,7 @@ fn saturate<T: Lane, const MAX: i32>(level: Level, count: usize, &[out, a, ..]: 
     vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
         let x = simd.load(a, at);
         let x = x.is_nan().select(simd.splat(0_f32), x.max(-1.0 - MAX as f32).min(MAX as f32));
-        simd.store_narrowed_rows(out, at, 0, [x.to_int()]);
+        simd.store_narrowed_rows(out, at, 0, [simd.narrowed::<T>(x.to_int())]);
     })
 }
 

@@ -62,11 +62,11 @@ impl Task<'_> {
                 let whole = if $width($count - 1) >= lanes { $count } else if $width(0) >= lanes { $count - 1 } else { 0 } / 4 * 4;
                 for at in Steps::new(whole, 4).map(|index| $at + index * $step) {
                     unrolled!(index in 4, simd.prefetch(self.streams.0[0].wrapping_add(at + index * $step)));
-                    simd.store_narrowed_rows(result, at, $step, $scaler.apply::<4>(simd.load_strided(values, at, $step)));
+                    simd.store_narrowed_rows(result, at, $step, $scaler.apply::<T, 4>(simd.load_strided(values, at, $step)));
                 }
                 for index in whole..$count {
-                    let [scaled] = $scaler.apply([simd.load(values, $at + index * $step)]);
-                    simd.store_first(result, $at + index * $step, lanes.min($width(index)), simd.narrowed::<T>(scaled));
+                    let [scaled] = $scaler.apply::<T, 1>([simd.load(values, $at + index * $step)]);
+                    simd.store_first(result, $at + index * $step, lanes.min($width(index)), scaled);
                 }
             }};
         }

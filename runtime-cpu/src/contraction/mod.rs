@@ -32,6 +32,8 @@ use tiles::Multiplication;
 const PANEL_BYTES: usize = 288 << 10;
 /// The rows of an unpacked factor that are streamed side by side.
 const STREAMS: usize = 48;
+/// The work that makes the cost of starting an item negligible.
+const ITEM_CYCLES: usize = 50_000;
 
 pub struct Contraction {
     operands: [usize; 2],
@@ -66,6 +68,9 @@ struct Blocking {
     panels: usize,
     span: usize,
     rows: usize,
+    blocks: usize,
+    /// The rows of a tile, and of the tallest block.
+    tall: usize,
     height: usize,
     steps: usize,
     /// Whether consecutive items share rows, and not panels.
@@ -209,28 +214,37 @@ impl Blocking {
     ) -> Self {
         let (panels, threads) = (columns.div_ceil(width), team::threads());
         let steps = even_part(depth, if streams { STREAMS } else { PANEL_BYTES / 4 / width });
-        // Each thread reads all of one factor and its share of the other, which should be the larger.
-        let is_small = columns * depth * 4 <= PANEL_BYTES;
-        let keeps_rows =
-            is_packed && is_small && rows * (depth + columns) > columns * depth && rows >= 4 * tall * threads;
+        // A thread that keeps to its rows finds them in its own cache, where the kernel before left them. It needs
+        // all of the right factor there too.
+        let keeps_rows = is_packed && rows >= 24 * threads && columns * depth * 4 <= PANEL_BYTES;
         let span = match () {
             () if keeps_rows => panels,
             () if streams => even_part(panels, (1024 / width).min(panels.div_ceil(threads))),
             () => 1,
         };
-        let blocks_wanted = (8 * threads).div_ceil(groups * panels.div_ceil(span));
+        let cycles = (groups * columns).saturating_mul(rows).saturating_mul(depth + 8) / 32;
+        let items = (cycles / (threads * ITEM_CYCLES)).clamp(1, 8) * threads;
+        let blocks_wanted = items.div_ceil(groups * panels.div_ceil(span));
         let most = match () {
             () if streams => rows.min(48),
-            () if keeps_rows => ((24 << 10) / (4 * depth)).clamp(24, 96).min(rows / blocks_wanted),
+            () if keeps_rows => ((24 << 10) / (4 * depth)).clamp(24, 192).min(rows / blocks_wanted),
             () => (rows / blocks_wanted).min(192),
         };
-        // 24 rows make whole tiles of every shape.
-        let height = even_part(rows, most.max(tall)).next_multiple_of(if most >= 24 && keeps_rows {
-            24
-        } else {
-            tall
-        });
-        Self { width, panels, span, rows, height, steps, keeps_rows }
+        let blocks = rows.div_ceil(most.max(tall)).next_multiple_of(if keeps_rows { threads } else { 1 });
+        let mut blocking = Self { width, panels, span, rows, blocks, tall, height: 0, steps, keeps_rows };
+        blocking.height = (0..blocks).map(|block| blocking.block(block).len()).max().unwrap_or(0);
+        blocking
+    }
+
+    /// The rows of a block. All but the last have whole tiles, as evenly as that allows. It may be empty.
+    fn block(&self, block: usize) -> Range<usize> {
+        let first = |block: usize| match block < self.blocks {
+            true => {
+                ((block * self.rows / self.blocks + self.tall / 2) / self.tall * self.tall).min(self.rows)
+            }
+            false => self.rows,
+        };
+        first(block)..first(block + 1)
     }
 }
 
@@ -253,9 +267,8 @@ impl Method for Contraction {
         if let Some(staging) = &self.factors.staging {
             staging.run(launch, team, launch.workspace);
         }
-        let Blocking { width, panels, span, rows, height, keeps_rows, .. } = self.blocking;
-        let (groups, blocks, spans) =
-            (loops::points(&self.groups, &self.extents), rows.div_ceil(height), panels.div_ceil(span));
+        let Blocking { width, panels, span, rows, blocks, keeps_rows, .. } = self.blocking;
+        let (groups, spans) = (loops::points(&self.groups, &self.extents), panels.div_ceil(span));
         let cycles =
             (groups * panels * width).saturating_mul(rows + 8).saturating_mul(self.factors.depth.len() + 16)
                 / 32;
@@ -265,11 +278,10 @@ impl Method for Contraction {
                 let (group, item) = (item / (blocks * spans), item % (blocks * spans));
                 let (block, first) =
                     if keeps_rows { (item / spans, item % spans) } else { (item % blocks, item / blocks) };
-                worker.multiply(
-                    group,
-                    block * height..rows.min((block + 1) * height),
-                    first * span..panels.min((first + 1) * span),
-                );
+                let rows = self.blocking.block(block);
+                if !rows.is_empty() {
+                    worker.multiply(group, rows, first * span..panels.min((first + 1) * span));
+                }
             }
         });
     }

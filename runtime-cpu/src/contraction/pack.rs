@@ -145,6 +145,7 @@ fn transpose(level: Level, packer: &Packer, panel: &Panel) {
         to_at: 0,
         axes: [Axis::SINGLE, rows, columns],
         size: 4,
+        streams: false,
     };
     transposer(rows, columns, 4)(level, &brick);
 }

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use crate::memory::{self, Elements};
+use crate::memory::{self, Elements, LINE};
+use crate::simd::stream::{stream_copy, stream_line};
 use crate::simd::*;
 
 /// A loop, with the bytes that it steps in the source and in the result.
@@ -26,6 +27,8 @@ pub struct Brick<'a> {
     pub to_at: i64,
     pub axes: [Axis; 3],
     pub size: usize,
+    /// Whether whole lines of the result should go past the cache.
+    pub streams: bool,
 }
 
 pub type Mover = fn(Level, &Brick);
@@ -56,6 +59,16 @@ pub fn copy_rows(level: Level, brick: &Brick) {
         };
     }
     match bytes {
+        LINE if brick.streams => vectorized!(level, |simd| brick.for_rows(
+            #[inline(always)]
+            |from_at, to_at| stream_line(simd, to, to_at, from, from_at)
+        )),
+        _ if brick.streams && (bytes.is_multiple_of(LINE) || bytes >= 8 * LINE) => {
+            vectorized!(level, |simd| brick.for_rows(
+                #[inline(always)]
+                |from_at, to_at| stream_copy(simd, to, to_at, from, from_at, bytes)
+            ))
+        }
         16 => fixed!(16),
         32 => fixed!(32),
         64 => fixed!(64),

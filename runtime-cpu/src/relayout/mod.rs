@@ -14,10 +14,11 @@ use crate::launch::{Launch, Method};
 use crate::loops::even_part;
 use crate::memory::Padded;
 use crate::memory::{self, LINE};
+use crate::simd::stream::outgrows_cache;
 use crate::team::Team;
 pub use kernels::{Axis, Brick};
 use kernels::{Mover, copy_rows, fill_rows, move_elements, reverse_rows};
-pub use transpose::transposer;
+pub use transpose::{transposed, transposer};
 
 /// The bytes that one call of a kernel moves: both sides of it fit the first-level cache.
 const BRICK: usize = 16 << 10;
@@ -28,6 +29,7 @@ pub struct Relayout {
     moves: Vec<Move>,
     bricks: usize,
     bytes: usize,
+    streams: bool,
 }
 
 enum Fill {
@@ -70,7 +72,14 @@ impl Relayout {
         });
         let moves: Vec<Move> = moves.collect();
         let (bricks, bytes) = (moves.iter().map(|one| one.bricks).sum(), nest.outer_points() * ty.size());
-        Some(Self { operands: [relayout.from.operand, relayout.to.operand], fill, moves, bricks, bytes })
+        Some(Self {
+            operands: [relayout.from.operand, relayout.to.operand],
+            fill,
+            moves,
+            bricks,
+            bytes,
+            streams: outgrows_cache(kernel, bytes),
+        })
     }
 }
 
@@ -159,7 +168,7 @@ impl Move {
         Self { mover, is_fill, origin, loops, axes, brick, size, bricks }
     }
 
-    fn run(&self, launch: &Launch, memory: [&[std::cell::Cell<u8>]; 2], mut number: usize) {
+    fn run(&self, launch: &Launch, memory: [&[std::cell::Cell<u8>]; 2], mut number: usize, streams: bool) {
         let ([from, to], [mut from_at, mut to_at]) = (memory, self.origin);
         let mut axes = [0, 1, 2].map(|index| Axis { len: self.brick[index], ..self.axes[index] });
         for (axis, cuts) in self.loops.iter().rev() {
@@ -176,7 +185,7 @@ impl Move {
         let from = &Padded::new(from, first as usize..last as usize + self.size);
         (self.mover)(
             launch.level,
-            &Brick { from, to, from_at: from_at - first, to_at, axes, size: self.size },
+            &Brick { from, to, from_at: from_at - first, to_at, axes, size: self.size, streams },
         );
     }
 }
@@ -203,7 +212,12 @@ impl Method for Relayout {
                 let mut first = 0;
                 for one in &self.moves {
                     for brick in bricks.start.max(first)..bricks.end.min(first + one.bricks) {
-                        one.run(launch, [if one.is_fill { fill } else { from }, to], brick - first);
+                        one.run(
+                            launch,
+                            [if one.is_fill { fill } else { from }, to],
+                            brick - first,
+                            self.streams,
+                        );
                     }
                     first += one.bricks;
                 }

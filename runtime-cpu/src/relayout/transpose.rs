@@ -4,8 +4,11 @@
 //! records with `N` fields. That is a transposition, and undoing it is one too, for any element size and
 //! vector width.
 
+use std::cell::Cell;
+
 use super::kernels::{Axis, Brick, Mover};
-use crate::memory::{self, Elements};
+use crate::memory::{self, Elements, LINE};
+use crate::simd::stream::stream;
 use crate::simd::*;
 
 /// The kernel for bricks with these axes.
@@ -17,9 +20,9 @@ pub fn transposer(rows: Axis, columns: Axis, size: usize) -> Mover {
             ($($most:literal => $fields:literal),*) => {
                 match unzips {
                     $(true if rows.len <= $most => |level, brick| vectorized!(level, |simd| unzip::<_, T, $fields>(simd, brick)),
-                    false if columns.len <= $most => |level, brick| vectorized!(level, |simd| zip::<_, T, $fields>(simd, brick)),)*
+                    false if columns.len <= $most => zip::<T, $fields>,)*
                     true => |level, brick| vectorized!(level, |simd| unzip::<_, T, 16>(simd, brick)),
-                    false => |level, brick| vectorized!(level, |simd| zip::<_, T, 16>(simd, brick)),
+                    false => zip::<T, 16>,
                 }
             };
         }
@@ -62,6 +65,21 @@ fn shuffle_fully<S: Isa, V: SimdBase<S>, const N: usize>(
     vectors
 }
 
+/// The columns of a square whose rows start `step` apart, in the leading vectors.
+#[inline(always)]
+pub fn transposed<S: Isa, T: Lane>(simd: S, from: &[Cell<T>], at: usize, step: usize) -> [Vector<S, T>; 16] {
+    let mut rows = [simd.splat(T::default()); 16];
+    match simd.lanes::<T>() {
+        16 => rows = simd.load_strided(from, at, step),
+        8 => rows[..8].copy_from_slice(&simd.load_strided::<T, 8>(from, at, step)),
+        lanes => rows[..lanes].iter_mut().enumerate().for_each(
+            #[inline(always)]
+            |(row, to)| *to = simd.load(from, at + row * step),
+        ),
+    }
+    shuffle_fully(rows, simd.lanes::<T>(), false)
+}
+
 /// The byte shuffle that turns records `from` bytes apart into records `to` bytes apart.
 #[inline(always)]
 fn respacing<S: Isa>(simd: S, from: usize, to: usize) -> S::u8s {
@@ -76,8 +94,63 @@ fn respacing<S: Isa>(simd: S, from: usize, to: usize) -> S::u8s {
 }
 
 /// Loads a vector of rows from each of up to `N` columns, and stores a record for each row.
+fn zip<T: Lane, const N: usize>(level: Level, brick: &Brick) {
+    let ([_, rows, columns], lanes) = (brick.axes, level.vector_bytes() / size_of::<T>());
+    let fields = N.min(lanes);
+    let stores_vectors = fields == lanes || (columns.len == N && rows.to == (N * size_of::<T>()) as i64);
+    let is_whole =
+        stores_vectors && rows.len >= lanes && columns.len >= fields && columns.from.min(rows.to) >= 0;
+    match (is_whole, brick.streams) {
+        (true, true) => vectorized!(level, |simd| zip_whole::<_, T, N, true>(simd, brick)),
+        (true, false) => vectorized!(level, |simd| zip_whole::<_, T, N, false>(simd, brick)),
+        _ => vectorized!(level, |simd| zip_ragged::<_, T, N>(simd, brick)),
+    }
+}
+
+/// For records that fill vectors. The last columns and rows overlap those before them.
 #[inline(always)]
-fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
+fn zip_whole<S: Isa, T: Lane, const N: usize, const STREAMS: bool>(simd: S, brick: &Brick) {
+    let brick @ Brick { from, to, axes: [repeats, rows, columns], .. } = *brick;
+    let (size, lanes, line) = (size_of::<T>(), simd.lanes::<T>(), simd.lanes::<u8>());
+    let (fields, from_step) = (N.min(lanes), columns.from as usize);
+
+    let to_step = lanes / fields * rows.to as usize;
+    for repeat in 0..repeats.len as i64 {
+        for column in Steps::new(columns.len, fields) {
+            let column = column.min(columns.len - fields);
+            let from_at = (brick.from_at + repeat * repeats.from) as usize + column * from_step;
+            let to_at = (brick.to_at + repeat * repeats.to) as usize + column * size;
+            for row in simd.steps::<T>(rows.len) {
+                let row = row.min(rows.len - lanes);
+                let (from_at, to_at) = (from_at + row * size, to_at + row * rows.to as usize);
+                let (mut bytes, mut vectors) = ([simd.splat(0_u8); N], [simd.splat(T::default()); N]);
+                match fields == N {
+                    true => bytes = simd.load_strided(from, from_at, from_step),
+                    false => (0..fields).for_each(
+                        #[inline(always)]
+                        |field| bytes[field] = simd.load(from, from_at + field * from_step),
+                    ),
+                }
+                for field in 0..N {
+                    vectors[field] = bytes[field].bitcast();
+                }
+                let vectors = shuffle_fully(vectors, fields, false);
+                for field in 0..N {
+                    bytes[field] = vectors[field].to_bytes();
+                }
+                match to_step == line {
+                    true if STREAMS => stream(simd, to, to_at, line, &bytes[..fields]),
+                    true => simd.store_strided(to, to_at, line, &bytes[..fields]),
+                    false if STREAMS && line == LINE => stream(simd, to, to_at, to_step, &bytes[..fields]),
+                    false => simd.store_strided(to, to_at, to_step, &bytes[..fields]),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn zip_ragged<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
     let brick @ Brick { from, to, axes: [repeats, rows, columns], .. } = *brick;
     let (size, lanes) = (size_of::<T>(), simd.lanes::<T>());
     let fields = N.min(lanes);
@@ -110,18 +183,15 @@ fn zip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
                 }
                 let (vectors, height) = (shuffle_fully(vectors, fields, false), lanes.min(rows.len - row));
                 let place = |record: usize| (to_at + record as i64 * rows.to) as usize;
-                if (width, height) == (fields, lanes) && (is_dense || records == 1) && rows.to >= 0 {
-                    let mut bytes = [closer; N];
-                    for (bytes, vector) in bytes.iter_mut().zip(vectors) {
-                        *bytes = vector.to_bytes();
-                    }
-                    simd.store_strided(to, place(0), records * rows.to as usize, &bytes[..fields]);
-                    continue;
-                }
                 // Whole vectors may spill into the rows after these, which are stored later.
                 if is_dense && records > 1 && (rows.len - row - height) * width >= lanes {
                     for (index, vector) in vectors[..fields].iter().enumerate() {
-                        simd.store(to, place(index * records), vector.to_bytes().swizzle_dyn(closer));
+                        let bytes = vector.to_bytes();
+                        simd.store(
+                            to,
+                            place(index * records),
+                            if width < fields { bytes.swizzle_dyn(closer) } else { bytes },
+                        );
                     }
                     continue;
                 }

@@ -10,6 +10,7 @@ use tensel_core::kernel::{Interpolation, ResampledAxis};
 use tensel_core::scalar::ScalarType;
 
 use crate::memory::cast;
+use crate::simd::strip::Strip;
 use crate::simd::*;
 
 /// How many elements ahead the source of narrow pixels is fetched.
@@ -54,13 +55,12 @@ pub fn nearest(weight: i32, total: i32) -> usize {
     usize::from(weight >= (total + 1) / 2)
 }
 
-type Kernel = fn(Level, &Columns, &[Cell<u8>], &[Cell<u8>]);
-
 /// How some consecutive pixels of a row are made. For the nearest pixel, the elements here are bytes.
 pub struct Columns {
     /// The elements of the source row that are read. Places here count from its start.
     pub reach: Range<usize>,
-    kernel: Kernel,
+
+    last_tap: usize,
     channels: usize,
     len: usize,
     whole: u32,
@@ -96,18 +96,17 @@ impl Columns {
         pixels.iter_mut().for_each(|(taps, _)| *taps = taps.map(|tap| (tap - reach.start) * unit));
         let channels = channels * unit;
         let is_narrow = 2 * channels <= lanes && axis.source.stride as usize * unit < lanes;
-        let kernel: Kernel = match (is_nearest, ty.is_float()) {
-            (true, _) => |level, columns, to, from| vectorized!(level, |simd| columns.copy(simd, to, from)),
-            (_, true) => {
-                |level, columns, to, from| vectorized!(level, |simd| columns.blend::<_, f32>(simd, to, from))
-            }
-            _ => {
-                |level, columns, to, from| vectorized!(level, |simd| columns.blend::<_, i32>(simd, to, from))
-            }
-        };
         let (len, whole) = (pixels.len() * channels, bits(total));
-        let mut columns =
-            Self { reach, kernel, channels, len, whole, pixels, vectors: Vec::new(), lanes: Vec::new() };
+        let mut columns = Self {
+            last_tap: reach.len() * unit - channels,
+            reach,
+            channels,
+            len,
+            whole,
+            pixels,
+            vectors: Vec::new(),
+            lanes: Vec::new(),
+        };
         if is_narrow {
             columns.plan_shuffles(lanes, is_nearest);
         }
@@ -141,39 +140,93 @@ impl Columns {
         }
     }
 
-    pub fn run(&self, level: Level, to: &[Cell<u8>], from: &[Cell<u8>]) {
-        (self.kernel)(level, self, to, from);
+    /// Whether pixels are stored as whole vectors without much overlap.
+    pub fn are_wide(&self, level: Level) -> bool {
+        let lanes = level.vector_bytes() / 4;
+        !self.pixels.is_empty() && (self.channels >= 2 * lanes || self.channels == lanes)
     }
 
-    // A vector may spill into the results after it, which are stored later.
+    /// Stores what `make` gives for the same channels of a pixel's taps in each row of the source, with its weight.
+    /// The last channels overlap those before them.
     #[inline(always)]
-    fn copy<S: Isa>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
-        let (lanes, channels, len) = (simd.lanes::<u8>(), self.channels, self.len);
-        for (pixel, &([tap, _], _)) in self.pixels.iter().enumerate() {
-            for channel in simd.steps::<u8>(channels) {
-                let at = pixel * channels + channel;
-                simd.store_first(to, at, len - at, simd.load(from, tap + channel));
+    fn for_pixels<S: Isa, T: Lane, const FROM: usize, const TO: usize>(
+        &self,
+        simd: S,
+        to: [&[Cell<T>]; TO],
+        from: [&[Cell<T>]; FROM],
+        make: impl Fn([[Vector<S, T>; FROM]; 2], u32) -> [Vector<S, T>; TO],
+    ) {
+        let (channels, lanes) = (self.channels, simd.lanes::<T>());
+        let (last, mut to) = (channels.saturating_sub(lanes), to);
+        unrolled!(row in TO, to[row] = &to[row][..self.len]);
+        let strip = Strip::of_pixels(simd, from, [0; FROM], [1, self.last_tap + 1, last]);
+        for (&([left, right], weight), first) in self.pixels.iter().zip(Steps::new(self.len, channels)) {
+            for channel in simd.steps::<T>(channels) {
+                let (Some(left), Some(right)) =
+                    (strip.channels(left, channel), strip.channels(right, channel))
+                else {
+                    break;
+                };
+                let (results, at) = (make([left, right], weight), first + channel.min(last));
+                // A narrow pixel spills into the next, which is stored later.
+                unrolled!(row in TO, simd.store_first(to[row], at, self.len - at, results[row]));
             }
+        }
+    }
+
+    /// Makes rows that are alike, of the nearest pixels.
+    #[inline(always)]
+    pub fn copy<S: Isa, const TO: usize>(&self, simd: S, to: [&[Cell<u8>]; TO], from: &[Cell<u8>]) {
+        let (lanes, len) = (simd.lanes::<u8>(), self.len);
+        if !self.pixels.is_empty() {
+            return self.for_pixels(
+                simd,
+                to,
+                [from],
+                #[inline(always)]
+                |[[pixel], _], _| [pixel; TO],
+            );
         }
         for (&[at, start], indices) in self.vectors.iter().zip(self.lanes.chunks_exact(lanes)) {
             let ([low, high], at) = (simd.load_strided(from, start as usize, lanes), at as usize);
-            simd.store_first(to, at, len - at, low.concat_swizzle_dyn(high, simd.load(indices, 0)));
+            let picked = low.concat_swizzle_dyn(high, simd.load(indices, 0));
+            unrolled!(row in TO, simd.store_first(to[row], at, len - at, picked));
         }
     }
 
-    /// `to` has slack.
+    /// Makes rows of wide pixels that lie between two of the source, each with a weight of its own out of `total`.
     #[inline(always)]
-    fn blend<S: Isa, T: Blend>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
-        let (to, from, channels) = (cast::<u8, T>(to), cast::<u8, T>(from), self.channels);
+    pub fn blend_between<S: Isa, T: Blend, const TO: usize>(
+        &self,
+        simd: S,
+        to: [(&[Cell<u8>], i32); TO],
+        from: [&[Cell<u8>]; 2],
+        total: i32,
+    ) {
+        let (across, down) = (simd.splat(self.whole).bitcast(), simd.splat(T::weight(total, total)));
+        let (mut rows, mut weights) = ([&[][..]; TO], [down; TO]);
+        unrolled!(row in TO, (rows[row], weights[row]) = (cast(to[row].0), simd.splat(T::weight(to[row].1, total))));
+        self.for_pixels(simd, rows, [cast::<u8, T>(from[0]), cast(from[1])], #[inline(always)] |[left, right], weight| {
+            let sides = each!(left, right in 2, T::blend::<S>([left, right], simd.splat(weight).bitcast(), across));
+            each!(weights in TO, T::blend::<S>(sides, weights, down))
+        });
+    }
+
+    /// Resamples a row of narrow pixels. `to` has slack.
+    #[inline(always)]
+    pub fn blend<S: Isa, T: Blend>(&self, simd: S, to: &[Cell<u8>], from: &[Cell<u8>]) {
+        let (to, from) = (cast::<u8, T>(to), cast::<u8, T>(from));
         let (bytes, whole) = (simd.lanes::<u8>(), simd.splat(self.whole).bitcast());
-        let padded = channels.next_multiple_of(simd.lanes::<T>());
-        for (pixel, &([left, right], weight)) in self.pixels.iter().enumerate() {
-            let (weight, to) = (simd.splat(weight).bitcast(), &to[pixel * channels..][..padded]);
-            let (left, right) = (&from[left..][..padded], &from[right..][..padded]);
-            for channel in simd.steps::<T>(padded) {
-                let pixels = [simd.load(left, channel), simd.load(right, channel)];
-                simd.store(to, channel, T::blend::<S>(pixels, weight, whole));
-            }
+        if !self.pixels.is_empty() {
+            return self.for_pixels(
+                simd,
+                [to],
+                [from],
+                #[inline(always)]
+                |[[left], [right]], weight| {
+                    [T::blend::<S>([left, right], simd.splat(weight).bitcast(), whole)]
+                },
+            );
         }
         for (&[at, start], table) in self.vectors.iter().zip(self.lanes.chunks_exact(2 * bytes)) {
             let (window, at) =

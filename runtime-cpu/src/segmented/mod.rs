@@ -1,32 +1,38 @@
 //! Reductions over segments: SpMV, row sums, SpMM, MTTKRP and their kin.
 //!
-//! The work is cut into shares of equal cost, counting both entries and segments, wherever the cuts may
-//! fall. A share finishes the segments that lie wholly inside it. The pieces of those that straddle a cut
-//! are put together afterwards, in order, so a huge segment is shared and results do not vary.
+//! The work is cut into shares of equal cost, counting both entries and segments. A share finishes the segments
+//! that lie wholly inside it. Only a long segment is cut. Its pieces are put together afterwards, in order, so it
+//! is shared and results do not vary.
 
+mod diagonals;
 mod terms;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::smallvec;
 use tensel_core::Result;
 use tensel_core::kernel::{Fold, Kernel, Nest, Step};
+use tensel_core::scalar::BinaryOp;
 
 use crate::block::{Epilogue, Tile, epilogue};
 use crate::launch::{Launch, Method};
 use crate::loops::Point;
 use crate::memory::{self, Buffer, LINE};
 use crate::team::Team;
+use diagonals::Diagonals;
 use terms::{Batch, Terms};
 
 /// A segment costs about as much as this many entries.
 const SEGMENT_COST: usize = 6;
 /// The least cost of a share, in vectors of terms, and the most shares.
 const SHARE: usize = 8192;
-const MOST_SHARES: usize = 64;
+const MOST_SHARES: usize = u64::BITS as usize;
 /// The entries whose terms are computed at a time.
 const ENTRIES: usize = 2048;
+
+const FEWEST_DIAGONAL_ROWS: usize = 16;
 
 pub struct Segmented {
     positions: usize,
@@ -38,11 +44,11 @@ pub struct Segmented {
     /// The segments that are finished at a time.
     height: usize,
     terms: Terms,
+    diagonals: Option<Diagonals>,
     shares: usize,
     /// For each share, its part of the segment that it ends and of the one that it leaves open.
     pieces: Buffer,
-    /// For each share, the segment in which it ends.
-    ends: Buffer,
+
     epilogue: Epilogue,
 }
 
@@ -51,6 +57,8 @@ pub struct Segmented {
 struct Cut {
     segment: usize,
     entry: usize,
+    /// Whether some of the segment comes before it.
+    splits: bool,
 }
 
 impl Segmented {
@@ -84,9 +92,10 @@ impl Segmented {
             bytes,
             height,
             terms,
+            diagonals: Diagonals::new(nest, *term).filter(|_| *op == BinaryOp::Add),
             shares,
             pieces: Buffer::zeroed(2 * shares * bytes.next_multiple_of(LINE))?,
-            ends: Buffer::of::<usize>(shares)?,
+
             epilogue: Epilogue::new(
                 kernel,
                 &epilogue::remainder(nest),
@@ -110,10 +119,10 @@ impl Segmented {
             range = if cost(middle + 1) <= wanted { middle + 1..range.end } else { range.start..middle };
         }
         let segment = range.start;
-        Cut {
-            segment,
-            entry: (wanted - segment * SEGMENT_COST).min(position(self.segments.min(segment + 1))),
-        }
+        let [first, end] = [segment, self.segments.min(segment + 1)].map(position);
+        let entry = (wanted - segment * SEGMENT_COST).min(end);
+        let splits = entry > first + cost(self.segments) / self.shares / 8;
+        Cut { segment, entry: if splits { entry } else { first }, splits }
     }
 }
 
@@ -128,6 +137,8 @@ impl Method for Segmented {
 
     fn run(&self, launch: &Launch, team: &mut Team) {
         let cycles = if self.shares > 1 { self.shares * SHARE * 2 } else { 0 };
+        // A bit for each share that ends inside a segment.
+        let splitting = AtomicU64::new(0);
         team.run(self.shares, cycles, &|scratch, tasks| {
             let (positions, mut terms) =
                 (launch.operand::<u32>(self.positions), self.terms.start(launch, scratch));
@@ -137,9 +148,26 @@ impl Method for Segmented {
                 let [start, end] = [share, share + 1].map(|share| self.cut(positions, share));
                 let (mut computed, open) = (start.entry..start.entry, self.piece(share, true));
                 self.terms.clear(open);
-                self.ends.cells()[share].set(end.segment);
+                if end.splits {
+                    splitting.fetch_or(1 << share, Relaxed);
+                }
                 // Ends the segments in order, and leaves in `open` what has been read of the next.
                 let mut reduce = |to: &[Cell<u8>], segments: Range<usize>| {
+                    if let Some(diagonals) =
+                        self.diagonals.as_ref().filter(|_| segments.len() >= FEWEST_DIAGONAL_ROWS)
+                        && diagonals.multiply(
+                            launch,
+                            &positions[segments.start..=self.segments],
+                            segments.len(),
+                            self.entries,
+                            memory::cast(to),
+                        )
+                    {
+                        let next = (positions[segments.end].get() as usize)
+                            .clamp(computed.start, end.entry.max(computed.start));
+                        computed = next..next.max(computed.end);
+                        return;
+                    }
                     let (mut ends, mut to) = (&positions[segments.start + 1..=segments.end], to);
                     let is_last = segments.is_empty();
                     loop {
@@ -153,7 +181,7 @@ impl Method for Segmented {
                     }
                 };
                 let mut first = start.segment;
-                if share > 0 && first < end.segment {
+                if start.splits && first < end.segment {
                     reduce(self.piece(share, false), first..first + 1);
                     first += 1;
                 }
@@ -166,12 +194,14 @@ impl Method for Segmented {
                 reduce(&open[..0], 0..0);
             }
         });
-        if self.shares > 1 {
+        let splitting = splitting.into_inner();
+        if splitting != 0 {
             team.run(1, 0, &|scratch, _| {
-                let (ends, mut finisher) = (self.ends.cells::<usize>(), self.epilogue.start(launch, scratch));
+                let (positions, mut finisher) =
+                    (launch.operand(self.positions), self.epilogue.start(launch, scratch));
                 let mut point: Point = smallvec![0; self.loops];
-                for share in 1..self.shares {
-                    let (start, end) = (ends[share - 1].get(), ends[share].get());
+                for share in (1..self.shares).filter(|share| splitting >> (share - 1) & 1 == 1) {
+                    let [start, end] = [share, share + 1].map(|share| self.cut(positions, share).segment);
                     let piece = self.piece(share, start == end);
                     self.terms.join(launch.level, piece, self.piece(share - 1, true));
                     if start < end {

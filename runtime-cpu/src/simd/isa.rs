@@ -23,6 +23,28 @@ pub trait Isa: Simd {
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
+    /// The same address, as far as the compiler can tell a new one. It then keeps one pointer that steps on, and not
+    /// one for each step.
+    #[inline(always)]
+    fn opaque<T>(self, address: *const T) -> *const T {
+        address
+    }
+
+    /// Stores without reading the line first or keeping it, where the instruction set can.
+    ///
+    /// # Safety
+    ///
+    /// The place may be written and is aligned for a vector. No other thread uses it before a [`Self::fence`].
+    #[inline(always)]
+    unsafe fn store_past_cache(self, place: *mut Self::u8s, bytes: Self::u8s) {
+        // SAFETY: the caller's promise.
+        unsafe { place.write_unaligned(bytes) }
+    }
+
+    /// Orders such stores before all later ones.
+    #[inline(always)]
+    fn fence(self) {}
+
     /// Adds to each lane the two products of the words in it.
     #[inline(always)]
     fn dot_words(self, sums: Self::i32s, a: Self::i16s, b: Self::i16s) -> Self::i32s {
@@ -34,6 +56,13 @@ pub trait Isa: Simd {
     fn dot_bytes(self, sums: Self::i32s, a: Self::i8s, b: Self::i8s) -> Self::i32s {
         let (a, b) = (a.bitcast::<Self::u16s>() ^ 0x8080, b.bitcast::<Self::i16s>());
         self.dot_words(self.dot_words(sums, (a & 0xff).bitcast(), (b << 8) >> 8), (a >> 8).bitcast(), b >> 8)
+    }
+
+    /// The products over 2^15, with halves rounded up.
+    #[inline(always)]
+    fn multiply_fractions(self, a: Self::i16s, b: Self::i16s) -> Self::i16s {
+        let (low, high) = a.widening_mul(b);
+        ((low + (1 << 14)) >> 15).narrow((high + (1 << 14)) >> 15)
     }
 
     /// Stores as many leading bytes as `to` holds, which is at most a vector's.
@@ -88,6 +117,12 @@ pub trait Isa: Simd {
     #[inline(always)]
     fn low_bytes(self, x: Self::u32s) -> Self::u8s {
         x.narrow(x).narrow(x.narrow(x))
+    }
+
+    /// Each lane clamped to a signed byte, in the first quarter of the result.
+    #[inline(always)]
+    fn saturated_bytes(self, x: Self::i32s) -> Self::i8s {
+        x.saturating_narrow(x).saturating_narrow(x.saturating_narrow(x))
     }
 
     /// Widens the lanes and deals them to two vectors, in whatever order is cheapest.

@@ -9,6 +9,7 @@ pub mod math;
 pub mod product;
 pub mod reducer;
 pub mod rescale;
+pub mod stream;
 pub mod strip;
 pub mod widen;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
@@ -242,11 +243,12 @@ pub trait Vectors: Isa {
         at: usize,
         step: usize,
     ) -> [Vector<Self, T>; N] {
-        let start = from.checked(at, self.span::<T>(step, N));
+        let mut place = from.checked(at, self.span::<T>(step, N));
         let mut vectors = [self.splat(T::default()); N];
-        for (index, vector) in vectors.iter_mut().enumerate() {
+        for vector in &mut vectors {
             // SAFETY: as in `load`; the check covers the first vector, the last, and so all between.
-            *vector = unsafe { start.add(index * step).cast::<Vector<Self, T>>().read_unaligned() };
+            *vector = unsafe { place.cast::<Vector<Self, T>>().read_unaligned() };
+            place = if N > 8 { self.opaque(place.wrapping_add(step)) } else { place.wrapping_add(step) };
         }
         vectors
     }
@@ -307,18 +309,18 @@ pub trait Vectors: Isa {
         }
     }
 
-    /// Stores the low bytes of every lane, `step` elements apart from vector to vector.
+    /// Stores as many leading lanes as a vector has `i32`, `step` elements apart from vector to vector.
     #[inline(always)]
     fn store_narrowed_rows<T: Lane, const N: usize>(
         self,
         to: &[Cell<T>],
         at: usize,
         step: usize,
-        vectors: [Self::i32s; N],
+        vectors: [Vector<Self, T>; N],
     ) {
         let start = to.checked(at, self.span::<i32>(step, N)).cast_mut();
         unrolled!(index in N, {
-            let narrow = self.narrowed::<T>(vectors[index]);
+            let narrow = vectors[index];
             // SAFETY: as in `store_strided`, and a narrow vector has at least this many lanes.
             unsafe { start.add(index * step).copy_from_nonoverlapping(narrow.as_slice().as_ptr(), self.lanes::<i32>()) }
         });

@@ -17,6 +17,8 @@ pub struct Scaler<S: Isa> {
     tests_signs: bool,
     /// Whether every result comes from the upper half of its product, to which `round` adds the zero point.
     is_high: bool,
+    /// Whether they do, signs do not matter, and the clamp is to the range of a byte.
+    only_saturates: bool,
     output: Output,
 }
 
@@ -40,6 +42,9 @@ impl<S: Isa> Scaler<S> {
             simd.splat(if is_high { 2 * i64::from(output.zero_point) + 1 } else { 1 } as u64),
             shift.min(32),
         );
+        // Under a ReLU, it makes no difference which way negative results round.
+        let tests_signs = double_round
+            && (output.least < output.zero_point || (multiplier | (shift - 32)).simd_lt(0).any_true());
         Self {
             simd,
             multiplier,
@@ -47,21 +52,29 @@ impl<S: Isa> Scaler<S> {
             first_shift: simd.halves((first_shift & 63).bitcast()),
             second_shift: (shift - first_shift) & 31,
             twice,
-            // Under a ReLU, it makes no difference which way negative results round.
-            tests_signs: double_round
-                && (output.least < output.zero_point || (multiplier | (shift - 32)).simd_lt(0).any_true()),
+            tests_signs,
+            only_saturates: is_high && !tests_signs && (output.least, output.greatest) == (-128, 127),
             is_high,
             output,
         }
     }
 
+    /// Gives the results as `T`, in the leading lanes.
     #[inline(always)]
-    pub fn apply<const N: usize>(&self, values: [S::i32s; N]) -> [S::i32s; N] {
-        match (self.is_high, self.tests_signs) {
-            (true, false) => each!(values in N, self.apply_to(values, true, false)),
-            (true, true) => each!(values in N, self.apply_to(values, true, true)),
-            (false, _) => each!(values in N, self.apply_to(values, false, true)),
+    pub fn apply<T: Lane, const N: usize>(&self, values: [S::i32s; N]) -> [Vector<S, T>; N] {
+        let (simd, Output { least, greatest, .. }) = (self.simd, self.output);
+        let mut results = [simd.splat(T::default()); N];
+        if size_of::<T>() == 1 && self.only_saturates {
+            unrolled!(index in N, results[index] = simd.saturated_bytes(self.apply_to(values[index], true, false)).bitcast());
+            return results;
         }
+        let scaled = match (self.is_high, self.tests_signs) {
+            (true, false) if size_of::<T>() > 1 => each!(values in N, self.apply_to(values, true, false)),
+            (true, _) => each!(values in N, self.apply_to(values, true, true)),
+            (false, _) => each!(values in N, self.apply_to(values, false, true)),
+        };
+        unrolled!(index in N, results[index] = simd.narrowed::<T>(scaled[index].max(least).min(greatest)));
+        results
     }
 
     #[inline(always)]
@@ -73,14 +86,13 @@ impl<S: Isa> Scaler<S> {
             sums = (sums.0 - negative.0, sums.1 - negative.1);
         }
         // The sign matters only past 32 bits, where a 32-bit shift can supply it.
-        let scaled = match is_high {
+        match is_high {
             true => self.simd.join_halves(sums.0 >> 32, sums.1 >> 32) >> self.second_shift,
             false => {
                 let low = self.simd.join_halves(sums.0 >> self.first_shift.0, sums.1 >> self.first_shift.1);
                 (low >> self.second_shift) + self.output.zero_point
             }
-        };
-        scaled.max(self.output.least).min(self.output.greatest)
+        }
     }
 }
 

@@ -39,7 +39,26 @@ macro_rules! instruction {
 
 /// What all levels have. x86's `max` and `min` give their second operand if either is NaN.
 macro_rules! common {
-    () => {
+    ($stream:ident) => {
+        #[inline(always)]
+        unsafe fn store_past_cache(self, place: *mut Self::u8s, bytes: Self::u8s) {
+            // SAFETY: the caller's promise, and `self` proves the instruction set.
+            unsafe { $stream(place.cast(), bytes.into()) }
+        }
+
+        #[inline(always)]
+        fn opaque<T>(self, address: *const T) -> *const T {
+            let mut place = address.addr();
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {0} */", inout(reg) place, options(pure, nomem, nostack, preserves_flags)) };
+            address.with_addr(place)
+        }
+
+        #[inline(always)]
+        fn fence(self) {
+            // SAFETY: every level has SSE.
+            unsafe { _mm_sfence() }
+        }
         #[inline(always)]
         fn prefetch_far<T>(self, address: *const T) {
             // SAFETY: every level has SSE, and a prefetch never faults.
@@ -86,14 +105,19 @@ macro_rules! even_and_odd {
 impl Isa for Sse2 {
     const NAME: &'static str = "SSE2";
 
-    common!();
+    common!(_mm_stream_si128);
 }
 
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
 
-    common!();
+    common!(_mm256_stream_si256);
     even_and_odd!(Avx2, __m256i, ymm_reg);
+
+    #[inline(always)]
+    fn multiply_fractions(self, a: Self::i16s, b: Self::i16s) -> Self::i16s {
+        intrinsics!(Avx2, self, (a: __m256i = a, b: __m256i = b) -> __m256i { _mm256_mulhrs_epi16(a, b) })
+    }
 
     #[inline(always)]
     fn assemble(self, e: [f32; 16]) -> Self::f32s {
@@ -125,6 +149,14 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn saturated_bytes(self, x: Self::i32s) -> Self::i8s {
+        intrinsics!(Avx2, self, (x: __m256i = x) -> __m256i {
+            let words = _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256::<1>(x));
+            _mm256_zextsi128_si256(_mm_packs_epi16(words, words))
+        })
+    }
+
+    #[inline(always)]
     fn widen_f16(self, bits: Self::u16s) -> Self::f32s {
         intrinsics!(Avx2, self, (x: __m256i = bits) -> __m256 { _mm256_cvtph_ps(_mm256_castsi256_si128(x)) })
     }
@@ -142,8 +174,13 @@ impl Isa for Avx512 {
     const REGISTERS: usize = 32;
     const HAS_BYTE_DOT: bool = true;
 
-    common!();
+    common!(_mm512_stream_si512);
     even_and_odd!(Avx512, __m512i, zmm_reg);
+
+    #[inline(always)]
+    fn multiply_fractions(self, a: Self::i16s, b: Self::i16s) -> Self::i16s {
+        intrinsics!(Avx512, self, (a: __m512i = a, b: __m512i = b) -> __m512i { _mm512_mulhrs_epi16(a, b) })
+    }
 
     #[inline(always)]
     fn assemble(self, e: [f32; 16]) -> Self::f32s {
@@ -187,6 +224,11 @@ impl Isa for Avx512 {
     #[inline(always)]
     fn low_bytes(self, x: Self::u32s) -> Self::u8s {
         intrinsics!(Avx512, self, (x: __m512i = x) -> __m512i { _mm512_castsi128_si512(_mm512_cvtepi32_epi8(x)) })
+    }
+
+    #[inline(always)]
+    fn saturated_bytes(self, x: Self::i32s) -> Self::i8s {
+        intrinsics!(Avx512, self, (x: __m512i = x) -> __m512i { _mm512_castsi128_si512(_mm512_cvtsepi32_epi8(x)) })
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use tensel_core::body::NodeId;
 use tensel_core::kernel::*;
 use tensel_core::scalar::BinaryOp::*;
 use tensel_core::scalar::ScalarType::{self, *};
-use tensel_core::scalar::{Cast, Scalar, UnaryOp};
+use tensel_core::scalar::{Cast, Op, Scalar, UnaryOp};
 
 use crate::images::sliding;
 use crate::support::{Case, expect_mostly, pick};
@@ -40,6 +40,35 @@ fn activation(case: &mut Case, x: NodeId) -> NodeId {
     nodes[nodes.len() - 1]
 }
 
+/// Adds other bytes to these, as quantized networks do.
+fn residual(case: &mut Case, bytes: NodeId, stored: &[usize]) -> NodeId {
+    let rng = &mut case.rng.fork();
+    let (skip, double_round) = (case.load(Usage::Read, I8, stored), rng.bool());
+    let scale = |case: &mut Case, value: NodeId, factors: [i32; 2]| {
+        let [multiplier, shift] = factors.map(|factor| case.nest.body.constant(factor));
+        case.nest.body.apply(Op::ApplyScale { double_round }, &[value, multiplier, shift])
+    };
+    let mut terms = [bytes, skip].map(|bytes| {
+        let wide = case.cast(bytes, I32);
+        let centred = case.with_constant(Sub, wide, pick(rng, &[0, -128, 24]));
+        match rng.u8(..3) {
+            0 => scale(case, centred, [1 << 30, 11]),
+            1 => scale(case, centred, [rng.i32(1 << 30..), 12]),
+            _ => {
+                let shifted = scale(case, centred, [1 << 30, 10]);
+                scale(case, shifted, [rng.i32(1 << 30..), 32])
+            }
+        }
+    });
+    rng.shuffle(&mut terms);
+    let sum = case.binary(Add, terms[0], terms[1]);
+    let scaled = scale(case, sum, [rng.i32(1 << 30..), 50]);
+    let shifted = case.with_constant(Add, scaled, pick(rng, &[-128, -26]));
+    let raised = case.with_constant(Max, shifted, pick(rng, &[-128, -26]));
+    let clamped = case.with_constant(Min, raised, 127);
+    case.cast(clamped, I8)
+}
+
 /// Adds up the products, and stores them through a random epilogue whose parameters follow loop `channel`.
 fn sum_of_products(case: &mut Case, [lhs, rhs]: [Access; 2], stored: &[usize], channel: usize) {
     let rng = &mut case.rng.fork();
@@ -66,7 +95,11 @@ fn sum_of_products(case: &mut Case, [lhs, rhs]: [Access; 2], stored: &[usize], c
             let raised = case.with_constant(Max, value, 0_f32);
             case.with_constant(Min, raised, 6_f32)
         }
-        _ => case.requantize(value, channel),
+        _ if rng.bool() => case.requantize(value, channel),
+        _ => {
+            let bytes = case.requantize(value, channel);
+            residual(case, bytes, stored)
+        }
     };
     case.store(value, stored);
 }
@@ -78,8 +111,9 @@ fn element(rng: &mut Rng) -> ScalarType {
 #[test]
 fn matrix_products() {
     expect_mostly("tiled product", 200, |rng| {
-        let [rows, columns, depth] = pick(rng, &[[30, 80, 20], [200, 40, 8], [9, 200, 40], [3, 70, 1500]])
-            .map(|most| rng.usize(1..=most));
+        let [rows, columns, depth] =
+            pick(rng, &[[30, 80, 20], [200, 40, 8], [70, 150, 700], [9, 200, 40], [3, 70, 1500]])
+                .map(|most| rng.usize(1..=most));
         let (batch, ty) =
             (pick(rng, &[1, 1, 2]), if rng.u8(..4) == 0 { pick(rng, &[F64, I32]) } else { element(rng) });
         let mut case = Case::new(rng, &[batch, rows, columns], &[depth]);
@@ -119,8 +153,9 @@ fn activations_after_products() {
 
 #[test]
 fn dot_products() {
-    expect_mostly("dot products", 40, |rng| {
-        let (count, len) = (rng.usize(8..200), rng.usize(8..300));
+    expect_mostly("dot products", 80, |rng| {
+        let longest = pick(rng, &[70, 300]);
+        let (count, len) = (rng.usize(8..200), rng.usize(8..longest));
         let mut case = Case::new(rng, &[count], &[len]);
         let (scale, run) = (case.load(Usage::Read, F32, &[0]), case.load(Usage::Read, F32, &[0, 1]));
         let row = case.load_values(Usage::Read, 0, (0..count).map(|_| Scalar::from(rng.i32(-1..12))));
@@ -295,6 +330,40 @@ fn sparse_products() {
         let total =
             if rng.bool() { case.reduce(0, op, term) } else { case.fold(0, Step::Combine(op), init, term) };
         case.store(total, &[0, 1]);
+        case.check()
+    });
+}
+
+#[test]
+fn sparse_products_along_diagonals() {
+    expect_mostly("segmented reduction", 60, |rng| {
+        let (rows, len, usual_run) =
+            (rng.usize(16..2500), pick(rng, &[1, 5, 16, 27, 40]), pick(rng, &[6, 50, 3000]));
+        let (mut lengths, mut columns, mut row) = (Vec::new(), Vec::new(), Vec::new());
+        for number in 0..rows as i32 {
+            row.iter_mut().for_each(|column| *column += 1);
+            // A run of rows ends with another length or with one entry astray, which may be outside the vector.
+            if number == 0 || rng.usize(..usual_run) == 0 {
+                row.resize_with(pick(rng, &[len, len, len, len + 1, 0]), || number + rng.i32(-1..60));
+                let stray = rng.usize(..=len);
+                row.get_mut(stray).into_iter().for_each(|column| *column = rng.i32(-1..=number));
+            }
+            lengths.push(row.len());
+            columns.extend(row.iter().copied().map(Scalar::from));
+        }
+        columns.push(0.into());
+        let mut case = Case::new(rng, &[rows], &[columns.len()]);
+        case.segment(&lengths);
+        let value = case.load(Usage::Read, F32, &[1]);
+        // It must not reach the rows beside its own.
+        Scalar::from(f32::NAN).write(&mut case.data[1], rng.usize(..columns.len()));
+        let column = case.load_values(Usage::Read, 1, columns);
+        let element = case.gather(F32, column, rows + pick(rng, &[0, 60]), &[]);
+        let term = case.binary(Mul, value, element);
+        let init =
+            if rng.bool() { case.load(Usage::Read, F32, &[0]) } else { case.nest.body.constant(0_f32) };
+        let sum = case.fold(0, Step::Combine(Add), init, term);
+        case.store(sum, &[0]);
         case.check()
     });
 }

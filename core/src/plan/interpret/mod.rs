@@ -179,7 +179,7 @@ impl<B: Backend> Executor<B> {
 
     /// A buffer from its pool with a copy of `bytes`, to be an argument of its next call.
     pub fn upload(&mut self, bytes: &[u8]) -> Result<Buffer<B::Buffer>> {
-        let buffer = self.pool.lease(bytes.len(), || self.backend.allocate(bytes.len()))?;
+        let buffer = self.pool.lease_on(&mut self.backend, bytes.len())?;
         self.backend.write(buffer.memory(), 0, bytes)?;
         Ok(buffer)
     }
@@ -354,7 +354,7 @@ impl<B: Backend> Executor<B> {
             self.destinations.iter().position(|(to, buffer)| *to == tensor && buffer.capacity() == bytes);
         self.tensors[tensor.index()] = Some(match offered {
             Some(place) => self.destinations.swap_remove(place).1,
-            None => self.pool.lease(bytes, || self.backend.allocate(bytes))?,
+            None => self.pool.lease_on(&mut self.backend, bytes)?,
         });
         Ok(())
     }

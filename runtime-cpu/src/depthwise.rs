@@ -9,7 +9,6 @@ use tensel_core::Result;
 use tensel_core::kernel::{Factor, Guard, Nest};
 use tensel_core::scalar::{BinaryOp, Cast, ScalarType};
 
-use super::{CACHED_BYTES, Taps};
 use crate::contraction::fits_a_word;
 use crate::fused::Target;
 use crate::launch::{Launch, Method, Preparation};
@@ -22,6 +21,7 @@ use crate::simd::strip::Strip;
 use crate::simd::widen::{Bf16, F16, Same, Signed, Unsigned, Widen};
 use crate::simd::*;
 use crate::team::Team;
+use crate::window::{CACHED_BYTES, Taps};
 
 const PIXELS: usize = 8;
 const LONGEST_RUN: usize = 7;

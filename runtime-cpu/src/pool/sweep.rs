@@ -2,18 +2,20 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use tensel_core::scalar::{BinaryOp, Cast, Scalar, ScalarType};
+use tensel_core::scalar::Scalar;
 
 use crate::memory::{LINE, cast};
-use crate::simd::reducer::{Greatest, GreatestNumber, Least, Reducer, Sum};
-use crate::simd::widen::{Bf16, F16, Same, Signed, Widen};
+use crate::simd::reducer::Reducer;
+use crate::simd::strip::Strip;
+use crate::simd::widen::Widen;
 use crate::simd::*;
 
 /// Results are made this many vectors at a time, so that each tap's bookkeeping is shared.
 pub const GROUP: usize = 4;
 
-/// `to[pixel * channels + c]` becomes `start` combined with `from[tap + pixel * step + c]` for every tap.
+/// `to[pixel * pitch + c]` becomes `start` combined with `from[tap + pixel * step + c]` for every tap.
 #[derive(Clone, Copy)]
 pub struct Sweep<'a> {
     pub to: &'a [Cell<u8>],
@@ -23,6 +25,8 @@ pub struct Sweep<'a> {
     pub pixels: usize,
     pub channels: usize,
     pub step: usize,
+    /// It is `channels`, unless the manner slides.
+    pub pitch: usize,
     pub manner: Manner<'a>,
     /// What each pixel of a sum of `f32` is multiplied by: nothing, one factor for all, or one each.
     pub factors: &'a [Cell<f32>],
@@ -33,11 +37,12 @@ pub struct Sweep<'a> {
 #[derive(Clone, Copy)]
 pub enum Manner<'a> {
     Plain,
-    /// Each tap stands for `width` neighbouring pixels, and windows share the columns in which they overlap.
-    /// The stride is 1, or 2 for a width of 3. There is a tap, a group of pixels and a vector of channels.
+    /// The only tap stands for `width` neighbouring pixels, three or more, which overlapping windows share. Those
+    /// outside a range count as `padding`, unless a whole group shares them: `start` stands for those. There is a group of pixels.
     Sliding {
         width: usize,
-        stride: usize,
+        inside: [usize; 2],
+        padding: Scalar,
     },
     /// Pixels are so narrow that a vector of them is picked out of two vectors of the source.
     Picking(&'a Picks),
@@ -60,51 +65,24 @@ impl Picks {
 }
 
 impl Sweep<'_> {
-    /// The elements that are read from each tap on.
-    pub fn reach(&self) -> usize {
-        let window = if let Manner::Sliding { width, stride } = self.manner {
-            (width - 1) * self.step / stride
-        } else {
-            0
+    /// The elements of the source that are read.
+    pub fn reach(&self) -> Range<usize> {
+        let [start, end] =
+            if let Manner::Sliding { inside, .. } = self.manner { inside } else { [0, self.pixels] };
+        let places = |pixel: usize| {
+            self.taps
+                .iter()
+                .filter(move |_| start < end)
+                .map(move |tap| tap.get().wrapping_add(pixel * self.step))
         };
-        (self.pixels - 1) * self.step + window + self.channels
+        places(start).min().unwrap_or(0)
+            ..places(end.saturating_sub(1)).max().map_or(0, |last| last + self.channels)
     }
 }
 
 pub type Sweeper = fn(Level, &Sweep);
 
-/// The kernel that combines up to `taps` elements of type `from`, and the type of its results.
-pub fn sweeper(op: BinaryOp, from: ScalarType, cast: Cast, taps: usize) -> Option<(Sweeper, ScalarType)> {
-    use BinaryOp::*;
-    use ScalarType as T;
-    macro_rules! floats {
-        ($widen:ty) => {
-            match op {
-                Add => sweep::<$widen, Sum> as Sweeper,
-                Max => sweep::<$widen, Greatest>,
-                Min => sweep::<$widen, Least>,
-                MaxNumber => sweep::<$widen, GreatestNumber>,
-                _ => return None,
-            }
-        };
-    }
-    Some(match (from, op) {
-        _ if cast != Cast::Signed => return None,
-        (T::F32, _) => (floats!(Same<f32>), T::F32),
-        (T::F16, _) => (floats!(F16), T::F32),
-        (T::BF16, _) => (floats!(Bf16), T::F32),
-        (T::I8, Max) => (sweep::<Same<i8>, Greatest>, T::I8),
-        (T::I16, Max) => (sweep::<Same<i16>, Greatest>, T::I16),
-        (T::I32, Max) => (sweep::<Same<i32>, Greatest>, T::I32),
-        (T::I8, Add) if taps <= 256 => (sweep::<Signed<i8, i16>, Sum>, T::I16),
-        (T::I8, Add) => (sweep::<Signed<i8, i32>, Sum>, T::I32),
-        (T::I16, Add) => (sweep::<Signed<i16, i32>, Sum>, T::I32),
-        (T::I32, Add) => (sweep::<Same<i32>, Sum>, T::I32),
-        _ => return None,
-    })
-}
-
-fn sweep<W: Widen, R: Reducer<W::To>>(level: Level, sweep: &Sweep) {
+pub fn sweep<W: Widen, R: Reducer<W::To>>(level: Level, sweep: &Sweep) {
     if vectorized!(level, |simd| Pass::<_, W, R>::new(simd, sweep).run()) {
         redo_nans::<W, R>(level, sweep);
     }
@@ -114,18 +92,23 @@ fn sweep<W: Widen, R: Reducer<W::To>>(level: Level, sweep: &Sweep) {
 #[cold]
 fn redo_nans<W: Widen, R: Reducer<W::To>>(level: Level, sweep: &Sweep) {
     let (to, from) = (cast::<u8, W::To>(sweep.to), cast::<u8, W::From>(sweep.from));
-    let (width, stride) =
-        if let Manner::Sliding { width, stride } = sweep.manner { (width, stride) } else { (1, 1) };
+    let (width, [start, end], padding) = match sweep.manner {
+        Manner::Sliding { width, inside, padding } => (width, inside, padding),
+        _ => (1, [0, sweep.pixels], sweep.start),
+    };
     vectorized!(level, |simd| for pixel in 0..if R::MINDS_NAN { sweep.pixels } else { 0 } {
         for channel in simd.steps::<W::To>(sweep.channels) {
             let mut total = simd.splat(lane_of::<W::To>(sweep.start));
             for tap in sweep.taps {
-                for column in pixel * stride..pixel * stride + width {
-                    let at = tap.get() + column * (sweep.step / stride) + channel;
-                    total = combine::<_, W::To, R>(simd, total, W::load(simd, from, at));
+                for column in pixel..pixel + width {
+                    let term = match (start..end).contains(&column) {
+                        true => W::load(simd, from, tap.get().wrapping_add(column * sweep.step + channel)),
+                        false => simd.splat(lane_of::<W::To>(padding)),
+                    };
+                    total = combine::<_, W::To, R>(simd, total, term);
                 }
             }
-            simd.store_first(to, pixel * sweep.channels + channel, sweep.channels - channel, total);
+            simd.store_first(to, pixel * sweep.pitch + channel, sweep.channels - channel, total);
         }
     })
 }
@@ -160,8 +143,9 @@ impl<'a, S: Isa, W: Widen, R: Reducer<W::To>> Pass<'a, S, W, R> {
         let Sweep { pixels, channels, step, factors, manner, .. } = self.sweep;
         let group = GROUP * self.simd.lanes::<W::To>();
         match manner {
-            Manner::Sliding { width, stride: 1 } => self.slide_by_one(width),
-            Manner::Sliding { .. } => self.slide_by_two(),
+            Manner::Sliding { width, inside: [start, end], padding } => {
+                self.slide(width, start..end, padding)
+            }
             _ if pixels == 1 || (step == channels && factors.len() <= 1) => {
                 self.along_runs(1, pixels * channels)
             }
@@ -196,17 +180,6 @@ impl<'a, S: Isa, W: Widen, R: Reducer<W::To>> Pass<'a, S, W, R> {
         let terms = W::load_strided::<S, N>(self.simd, self.from, at, step);
         unrolled!(index in N, self.probes[index % GROUP] = R::probe::<S>(self.probes[index % GROUP], terms[index]));
         terms
-    }
-
-    /// `N` columns of a sliding window, without `start`.
-    #[inline(always)]
-    fn columns<const N: usize>(&mut self, at: usize, step: usize) -> [Vector<S, W::To>; N] {
-        let first = self.load(self.sweep.taps[0].get() + at, step);
-        // The usual height gets a loop of its own, which is unrolled.
-        match &self.sweep.taps[1..] {
-            others @ [_, _] => self.add(first, &others[..2], at, step),
-            others => self.add(first, others, at, step),
-        }
     }
 
     #[inline(always)]
@@ -248,27 +221,27 @@ impl<'a, S: Isa, W: Widen, R: Reducer<W::To>> Pass<'a, S, W, R> {
         }
     }
 
-    /// Stores what `make` gives for the same vector of channels in `N` pixels, from where the first is read.
+    /// Stores what `make` gives for the same vector of channels in `N` pixels, from the first of each.
     /// The last pixels and the last channels overlap those before them.
     #[inline(always)]
     fn for_pixels<const N: usize>(
         &mut self,
-        mut make: impl FnMut(&mut Self, usize) -> [Vector<S, W::To>; N],
+        mut make: impl FnMut(&mut Self, usize, usize) -> [Vector<S, W::To>; N],
     ) {
-        let (simd, Sweep { pixels, channels, step, .. }) = (self.simd, self.sweep);
+        let (simd, Sweep { pixels, channels, pitch, .. }) = (self.simd, self.sweep);
         let lanes = simd.lanes::<W::To>();
         for first in Steps::new(pixels, N) {
             let first = first.min(pixels - N);
             for channel in simd.steps::<W::To>(channels) {
                 let channel = channel.min(channels.saturating_sub(lanes));
-                let (mut totals, to) = (make(self, first * step + channel), first * channels + channel);
+                let (mut totals, to) = (make(self, first, channel), first * pitch + channel);
                 if !self.sweep.factors.is_empty() {
                     unrolled!(index in N, totals[index] = self.scaled(totals[index], first + index));
                 }
                 match channels >= lanes {
-                    true => simd.store_strided(self.to, to, channels, &totals),
+                    true => simd.store_strided(self.to, to, pitch, &totals),
                     false => {
-                        unrolled!(index in N, simd.store_at_most(self.to, to + index * channels, channels, totals[index]))
+                        unrolled!(index in N, simd.store_at_most(self.to, to + index * pitch, channels, totals[index]))
                     }
                 }
             }
@@ -280,7 +253,8 @@ impl<'a, S: Isa, W: Widen, R: Reducer<W::To>> Pass<'a, S, W, R> {
         let Sweep { taps, step, .. } = self.sweep;
         self.for_pixels(
             #[inline(always)]
-            |pass, at| {
+            |pass, first, channel| {
+                let at = first * step + channel;
                 pass.fetch::<GROUP>(at, step);
                 pass.add([pass.start; GROUP], taps, at, step)
             },
@@ -288,37 +262,47 @@ impl<'a, S: Isa, W: Widen, R: Reducer<W::To>> Pass<'a, S, W, R> {
     }
 
     #[inline(always)]
-    fn slide_by_one(&mut self, width: usize) {
-        let (Sweep { taps, step, .. }, join) = (self.sweep, R::combine_numbers::<S>);
+    fn slide(&mut self, width: usize, inside: Range<usize>, padding: Scalar) {
+        let (simd, Sweep { taps, step, channels, .. }, join) =
+            (self.simd, self.sweep, R::combine_numbers::<S>);
+        let (first_inside, last) =
+            (taps[0].get().wrapping_add(inside.start * step), channels.saturating_sub(simd.lanes::<W::To>()));
+        let strip = Strip::of_pixels(simd, [self.from], [first_inside], [step, inside.len(), last]);
+        let padding = simd.splat(lane_of::<W::To>(padding));
         self.for_pixels(
             #[inline(always)]
-            |pass, at| {
-                pass.fetch::<4>(at, step);
-                let ([a, b, c], [x, y, z]) = (pass.columns(at, step), pass.columns(at + width * step, step));
-                let mut shared = pass.start;
-                for column in 3..width {
-                    [shared] = pass.add([shared], taps, at + column * step, 0);
+            |pass, first, channel| {
+                let (first, mut probes) = (first as isize - inside.start as isize, pass.probes);
+                macro_rules! pixel {
+                    ($index:expr) => {{
+                        let mut pixel = padding;
+                        if let Some([narrow]) = strip.channels($index, channel) {
+                            pixel = W::widen(simd, narrow);
+                        }
+                        probes = [probes[1], probes[2], probes[3], R::probe::<S>(probes[0], pixel)];
+                        pixel
+                    }};
                 }
+                let (mut before, mut after, mut shared) = ([padding; 3], [padding; 3], pass.start);
+                unrolled!(index in 3, before[index] = pixel!((first + index as isize) as usize));
+                let middle =
+                    [3, width].map(|index| ((first + index as isize).max(0) as usize).min(inside.len()));
+                let mut index = middle[0];
+
+                unrolled!(index in 3, after[index] = pixel!((first + (width + index) as isize) as usize));
+                while index + 4 <= middle[1] {
+                    let four = [pixel!(index), pixel!(index + 1), pixel!(index + 2), pixel!(index + 3)];
+                    shared = join(shared, join(join(four[0], four[1]), join(four[2], four[3])));
+                    index += 4;
+                }
+                unrolled!(offset in 3, if index + offset < middle[1] {
+                    shared = join(shared, pixel!(index + offset));
+                });
+                pass.probes = probes;
+                let ([a, b, c], [x, y, z]) = (before, after);
                 let (c, xy) = (join(c, shared), join(x, y));
                 let bc = join(b, c);
                 [join(a, bc), join(bc, x), join(c, xy), join(join(shared, z), xy)]
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn slide_by_two(&mut self) {
-        let (step, join) = (self.sweep.step / 2, R::combine_numbers::<S>);
-        self.for_pixels(
-            #[inline(always)]
-            |pass, at| {
-                pass.fetch::<6>(at, step);
-                let (columns, mut totals) = (pass.columns::<7>(at, step), [pass.start; 3]);
-                unrolled!(index in 3, {
-                    let sides = join(columns[2 * index], columns[2 * index + 2]);
-                    totals[index] = join(join(totals[index], columns[2 * index + 1]), sides);
-                });
-                totals
             },
         );
     }

@@ -1,30 +1,24 @@
-//! Pooling and depthwise convolution.
-
-mod depthwise;
-mod pool;
-mod sweep;
+//! What pooling and depthwise convolution share.
 
 use std::cell::Cell;
 
-pub use depthwise::Depthwise;
-pub use pool::Pool;
 use tensel_core::kernel::{Access, Affine, Guard, Nest};
 
 use crate::loops;
 
 /// A smaller image is likely to be in the cache already.
-const CACHED_BYTES: usize = 1 << 20;
+pub const CACHED_BYTES: usize = 1 << 20;
 
 /// The points of some inner loops, as they move an access.
-struct Taps {
-    address: Affine,
-    offsets: Vec<i64>,
+pub struct Taps {
+    pub address: Affine,
+    pub offsets: Vec<i64>,
     /// The guards that stay the same along a row of the result, and what each tap adds to their index.
     guards: Vec<(Guard, Vec<i64>)>,
 }
 
 impl Taps {
-    fn new<'a>(
+    pub fn new<'a>(
         nest: &Nest,
         loops: &[usize],
         access: &Access,
@@ -35,12 +29,12 @@ impl Taps {
         Self { address: access.address.clone(), offsets: offsets(&access.address), guards }
     }
 
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.offsets.len()
     }
 
     /// Lists in `taps` the numbers of those that pass the guards at `point`.
-    fn inside<'a>(&self, point: &[usize], taps: &'a [Cell<usize>]) -> &'a [Cell<usize>] {
+    pub fn inside<'a>(&self, point: &[usize], taps: &'a [Cell<usize>]) -> &'a [Cell<usize>] {
         let mut taps = &taps[..self.len()];
         taps.iter().enumerate().for_each(|(number, tap)| tap.set(number));
         for (guard, offsets) in &self.guards {
