@@ -13,8 +13,17 @@ pub type Point = SmallVec<[usize; 12]>;
 #[inline]
 pub fn place(point: &mut [usize], loops: &[usize], extents: &[usize], mut number: usize) {
     for &l in loops.iter().rev() {
-        (point[l], number) =
-            if number < extents[l] { (number, 0) } else { (number % extents[l], number / extents[l]) };
+        (number, point[l]) = divided(number, extents[l]);
+    }
+}
+
+/// The quotient and the remainder, without a division where they are plain to see.
+#[inline]
+pub fn divided(number: usize, divisor: usize) -> (usize, usize) {
+    match divisor {
+        _ if number < divisor => (0, number),
+        1 => (number, 0),
+        _ => (number / divisor, number % divisor),
     }
 }
 

@@ -5,7 +5,7 @@ use tensel_core::kernel::{self, Nest, Structure, Window, Work};
 
 use crate::block::Blocked;
 use crate::contraction::Contraction;
-use crate::depthwise::Depthwise;
+use crate::depthwise::{Depthwise, narrow};
 use crate::dots::Dots;
 use crate::launch::{Method, Preparation};
 use crate::pool::Pool;
@@ -108,9 +108,17 @@ fn depthwise(preparation: &mut Preparation, nest: &Nest) -> Result<Choice> {
 }
 
 /// Vectors run along the last outer loop. An image that is not contiguous there is copied, and so is one with
-/// very few channels, into planes.
+/// very few channels: into whole rows if it can be, or else into planes.
 fn any_depthwise(preparation: &mut Preparation, nest: &Nest, window: &Window) -> Result<Choice> {
     let last = nest.outer - 1;
+    if last > 1
+        && nest.extents[last] * 8 <= preparation.level.vector_bytes()
+        && nest.extents[last - 1] >= 16
+        && let Some(weights) = &window.weights
+        && let Some(staged) = narrow::convolution(preparation, nest, [&window.input, weights])?
+    {
+        return Ok(Some(Box::new(staged)));
+    }
     if last > 0 && nest.extents[last] * 16 <= preparation.level.vector_bytes() && nest.extents[last - 1] >= 32
     {
         let order = Vec::from_iter([last].into_iter().chain(0..last).chain(nest.inner()));

@@ -185,6 +185,11 @@ impl<'a> Region<'a> {
             let (offsets, reach) = (&offsets[..area.rows], area.columns + simd.lanes::<T>());
             let start =
                 |row: usize| (origin + row as i64 * row_step + i64::from(offsets[row].get())) as usize;
+            while area.columns <= simd.lanes::<T>() && done < area.rows && start(done) + reach <= memory.len()
+            {
+                simd.store(block, done * area.pitch, simd.load(memory, start(done)));
+                done += 1;
+            }
             while done < area.rows && start(done) + reach <= memory.len() {
                 let ahead = memory.as_ptr().wrapping_add(start((done + 8).min(area.rows - 1)));
                 for lane in simd.steps::<T>(area.columns) {

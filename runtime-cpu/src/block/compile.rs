@@ -13,7 +13,7 @@ use tensel_core::scalar::{BinaryOp, Cast, Op, Scalar, ScalarType};
 use super::access::{Linear, Place};
 use super::program::{Action, Direction, Instruction, LAUNCH, Program, Stage, Value};
 use super::tile::{Shape, Tile, loops_of};
-use super::{fold, layout, ops};
+use super::{fold, layout, ops, shortcuts};
 use crate::memory::LINE;
 use crate::pattern::{self, Rescale};
 
@@ -31,6 +31,8 @@ pub struct Compiler<'a> {
     tile: Tile,
     /// The inner loops that take more than one tile.
     stepping: u64,
+    /// For each node, the sides of the tile that it varies along.
+    shapes: Vec<Shape>,
     facts: Vec<Facts>,
     nodes: Vec<Option<Value>>,
     expansions: HashMap<(Value, Shape), Value>,
@@ -53,11 +55,14 @@ impl<'a> Compiler<'a> {
     pub fn new(kernel: &'a Kernel, nest: &'a Nest, tile: Tile) -> Self {
         let steps =
             |&l: &usize| tile.len(l) < nest.extents[l] || (nest.segments.is_some() && l == nest.outer);
+        let [rows, columns] = [tile.rows, tile.columns]
+            .map(|side| nest.varying(side.map_or(0..0, |side| side.along..side.along + 1)));
         Self {
             kernel,
             nest,
             tile,
             stepping: nest.inner().filter(steps).fold(0, |set, l| set | 1 << l),
+            shapes: rows.into_iter().zip(columns).map(|(rows, columns)| Shape { rows, columns }).collect(),
             facts: Vec::new(),
             nodes: vec![None; nest.body.len()],
             expansions: HashMap::new(),
@@ -215,10 +220,12 @@ impl<'a> Compiler<'a> {
         while let Some(&id) = pending.last() {
             let rescale = Rescale::find(body, id);
             let scaled = self.scaled_lookup(id);
+            let shortcut = shortcuts::find(body, id, |node| self.shapes[node.index()]);
             let fused = rescale
                 .as_ref()
                 .map(|rescale| &rescale.args[..])
-                .or(scaled.as_ref().map(|(_, args)| &args[..]));
+                .or(scaled.as_ref().map(|(_, args)| &args[..]))
+                .or(shortcut.as_ref().map(|(_, args)| &args[..]));
             let args = fused.unwrap_or(&body[id].args);
             if self.nodes[id.index()].is_some() {
                 pending.pop();
@@ -226,9 +233,13 @@ impl<'a> Compiler<'a> {
                 pending.push(missing);
             } else {
                 let args: Vec<Value> = args.iter().filter_map(|arg| self.nodes[arg.index()]).collect();
-                self.nodes[id.index()] = Some(match (&body[id].expr, rescale, scaled) {
-                    (_, Some(rescale), _) => self.rescale(rescale, body[id].ty, &args),
-                    (.., Some((access, _))) => self.lookup(access, ScalarType::F32, &args),
+                self.nodes[id.index()] = Some(match (&body[id].expr, rescale, scaled, shortcut) {
+                    (_, Some(rescale), ..) => self.rescale(rescale, body[id].ty, &args),
+                    (.., Some((access, _)), _) => self.lookup(access, ScalarType::F32, &args),
+                    (.., Some((found, _))) => {
+                        let facts = self.joined(Facts { ty: body[id].ty, ..self.facts[args[0]] }, &args);
+                        self.emit_expanded(Action::Apply(found), facts, &args)
+                    }
                     (Expr::Const(value), ..) => self.constant(*value),
                     (Expr::Source(source), ..) => self.source(source, body[id].ty, &args),
                     (Expr::Apply(op), ..) => self.apply(*op, body[id].ty, &args),

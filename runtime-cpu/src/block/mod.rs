@@ -13,6 +13,7 @@ pub mod ops;
 mod program;
 mod rescale;
 mod search;
+mod shortcuts;
 mod tile;
 pub mod values;
 
@@ -39,8 +40,9 @@ pub use tile::{BLOCK, Tile};
 /// A reduction is split if it has fewer outer tiles than this, into about this many parts in all. The
 /// number is fixed so that results do not depend on the threads.
 const PARTS: usize = 32;
-/// The fewest inner tiles that are worth a part.
-const TILES_PER_PART: usize = 32;
+/// The fewest points that are worth a part, and the terms that make the joining of an accumulator negligible.
+const PART_POINTS: usize = 32 * BLOCK;
+const PART_TERMS: usize = 256;
 
 /// Any nest.
 pub struct Blocked {
@@ -90,7 +92,9 @@ impl Blocked {
         };
         let cycles = cycles(nest, points).saturating_add(tiles.saturating_mul(20 * nest.body.len()));
 
-        let parts = (PARTS / outer_tiles).min(inner_tiles / TILES_PER_PART);
+        let worthwhile =
+            (points / outer_tiles / PART_POINTS).min((nest.inner_points() / PART_TERMS).max(PARTS / 4));
+        let parts = 1 << (PARTS / outer_tiles).min(inner_tiles).min(worthwhile).max(1).ilog2();
         let combines = nest.folds.iter().all(|fold| fold.stage == 0 && matches!(fold.step, Step::Combine(_)));
         let mut blocked = Self {
             program,

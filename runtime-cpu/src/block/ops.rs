@@ -141,6 +141,9 @@ pub fn find(op: Op, from: ScalarType, to: ScalarType) -> Option<Loop> {
     }
 }
 
+/// `a * b + c` of `f32`, rounded twice.
+pub const MULTIPLY_ADD: Loop = vectors!(f32 => f32, |simd, a = 1, b = 2, c = 3| a * b + c);
+
 fn unary(op: UnaryOp, ty: ScalarType) -> Option<Loop> {
     use UnaryOp::*;
     macro_rules! integers {
@@ -371,8 +374,8 @@ fn convert(is_signed: bool, from: ScalarType, to: ScalarType) -> Option<Loop> {
         (F64, F16 | BF16 | F32, _) => rounded!(f64),
         (F32, F64, _) => elements!(|a: f32| f64::from(a)),
         (F32, I32, true) => vectors!(f32 => i32, |simd, a = 1| a.to_int_precise()),
-        (F32, I8, true) => saturate::<u8, { i8::MAX as i32 }>,
-        (F32, I16, true) => saturate::<u16, { i16::MAX as i32 }>,
+        (F32, I8, true) => saturate::<u8, { i8::MAX as i32 }, false>,
+        (F32, I16, true) => saturate::<u16, { i16::MAX as i32 }, false>,
         (F32, I32, false) => vectors!(f32 => u32, |simd, a = 1| a.to_int_precise()),
         (F64, I32, true) => scalars!(|a: f64| a as i32),
         (F64, I32, false) => scalars!(|a: f64| a as u32),
@@ -399,11 +402,15 @@ fn convert(is_signed: bool, from: ScalarType, to: ScalarType) -> Option<Loop> {
     })
 }
 
-/// Converts `f32` to a narrow signed integer whose greatest value is `MAX`.
-fn saturate<T: Lane, const MAX: i32>(level: Level, count: usize, &[out, a, ..]: &[Block; 4]) {
+/// Converts `f32` to a narrow signed integer whose greatest value is `MAX`. Unless it `ROUNDS`, it truncates.
+pub fn saturate<T: Lane, const MAX: i32, const ROUNDS: bool>(
+    level: Level,
+    count: usize,
+    &[out, a, ..]: &[Block; 4],
+) {
     let (out, a) = (cast::<u8, T>(out), cast::<u8, f32>(a));
     vectorized!(level, |simd| for at in simd.steps::<f32>(count) {
-        let x = simd.load(a, at);
+        let x = if ROUNDS { simd.load(a, at).round_ties_even() } else { simd.load(a, at) };
         let x = x.is_nan().select(simd.splat(0_f32), x.max(-1.0 - MAX as f32).min(MAX as f32));
         simd.store_narrowed_rows(out, at, 0, [simd.narrowed::<T>(x.to_int())]);
     })

@@ -1,5 +1,6 @@
 //! Chooses the part of a nest that one block holds: some trips of at most two loops.
 
+use tensel_core::body::NodeId;
 use tensel_core::kernel::{Access, Nest, Source, Step};
 
 use crate::pattern::Rescale;
@@ -112,29 +113,32 @@ impl Tile {
         );
         // A short body keeps few blocks, and spends more of its time between them.
         let only_folds = matches!(&nest.folds[..], [fold] if nest.as_load(fold.term).is_some_and(|load| load.address.steps[along] == 1));
+        let is_in_loop = |(id, _): &(NodeId, _)| nest.folds.is_empty() || is_staged || varying[id.index()];
+        let nodes = match nest.body.iter().filter(is_in_loop).count() {
+            few @ ..=2 => few,
+            _ => nest.body.len(),
+        };
+        let rescales = nest.stores.iter().any(|store| Rescale::find(&nest.body, store.value).is_some());
         let block = BLOCK
-            * if only_folds && nest.body.len() <= 4 && extent <= 8 * BLOCK {
-                24
-            } else if nest.body.len() <= 4 {
-                8
-            } else if nest.body.len() <= 16
-                && nest.stores.iter().any(|store| Rescale::find(&nest.body, store.value).is_some())
-            {
-                6
-            } else if nest.body.len() <= 16 {
-                3
-            } else {
-                2
+            * match nodes {
+                1 if only_folds && !is_staged && extent <= 8 * BLOCK => 64,
+                ..=4 => 8,
+                ..=16 if rescales => 6,
+                ..=16 => 3,
+                _ => 2,
             };
         let most = match crossed {
             Some(_) => 48,
-            None if along >= nest.outer && (is_staged || loads.len() == 1 && nest.body.len() <= 4) => {
-                WHOLE_ROW
-            }
+            None if along >= nest.outer && (is_staged || loads.len() == 1 && nodes <= 4) => WHOLE_ROW,
             None => block,
         };
         let columns = if extent <= most { extent } else { vector_part(extent, most.min(block)) };
-        let room = block / columns;
+        // Folds take rows a few at a time.
+        let room = match block / columns {
+            room @ 32.. => room / 16 * 16,
+            room @ 8.. => room / 4 * 4,
+            room => room,
+        };
         let is_whole = columns == extent && !(nest.segments.is_some() && along == nest.outer);
         let is_dense = |l: usize| loads.iter().any(|(_, access)| access.address.steps[l] == columns as i64);
         let rows = (loops.filter(|&l| l != along && (l < nest.outer || along < nest.outer || is_whole)))

@@ -20,6 +20,7 @@ use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, even_part};
 use crate::memory::{self, Buffer, Scratch, cast};
 use crate::outlet::{Drain, Outlet};
+use crate::simd::Steps;
 use crate::simd::product::Floats;
 use crate::team::{self, Team};
 use factors::Factors;
@@ -146,7 +147,7 @@ impl Contraction {
     /// The parts of the depth.
     fn slices(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (depth, steps) = (self.factors.depth.len(), self.blocking.steps);
-        (0..depth).step_by(steps).map(move |first| first..depth.min(first + steps))
+        Steps::new(depth, steps).map(move |first| first..depth.min(first + steps))
     }
 
     /// The lanes that one slice of a panel takes, with its row of corrections.
@@ -160,7 +161,7 @@ impl Contraction {
 
     /// The columns of a whole panel.
     fn breadth(&self) -> usize {
-        self.blocking.width / self.factors.lanes
+        self.blocking.width >> self.factors.lanes.ilog2()
     }
 
     fn columns(&self, point: &[usize]) -> usize {
@@ -275,13 +276,14 @@ impl Method for Contraction {
         team.run(groups * blocks * spans, cycles, &|scratch, tasks| {
             let mut worker = Worker::new(self, launch, scratch);
             for item in tasks.flatten() {
-                let (group, item) = (item / (blocks * spans), item % (blocks * spans));
-                let (block, first) =
-                    if keeps_rows { (item / spans, item % spans) } else { (item % blocks, item / blocks) };
-                let rows = self.blocking.block(block);
-                if !rows.is_empty() {
-                    worker.multiply(group, rows, first * span..panels.min((first + 1) * span));
-                }
+                let (group, item) = loops::divided(item, blocks * spans);
+                let (block, first) = if keeps_rows {
+                    loops::divided(item, spans)
+                } else {
+                    let (first, block) = loops::divided(item, blocks);
+                    (block, first)
+                };
+                worker.multiply(group, block, first * span..panels.min((first + 1) * span));
             }
         });
     }
@@ -292,7 +294,10 @@ struct Worker<'a> {
     launch: &'a Launch<'a>,
     drain: Drain<'a>,
     point: Point,
+    /// The latest block and its rows, with their offsets in the first group and the first of those.
+    block: (usize, Range<usize>),
     row_offsets: &'a [Cell<usize>],
+    listed_at: i64,
     /// The sums so far, between slices of the depth.
     partial: &'a [Cell<i32>],
     /// The slice of a panel that was packed last, and its origin and first step.
@@ -308,7 +313,9 @@ impl<'a> Worker<'a> {
             launch,
             drain: of.outlet.open(launch, scratch, height),
             point: smallvec![0; of.extents.len()],
+            block: (usize::MAX, 0..0),
             row_offsets: scratch.take(height),
+            listed_at: 0,
             partial: scratch.take(if steps < of.factors.depth.len() { span * height * width } else { 0 }),
             packed: scratch.take(if let Panels::Packed(..) = of.panels { 0 } else { of.slice_len() }),
             packed_from: None,
@@ -347,15 +354,33 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn multiply(&mut self, group: usize, rows: Range<usize>, panels: Range<usize>) {
+    fn multiply(&mut self, group: usize, block: usize, panels: Range<usize>) {
         let (of, launch) = (self.of, self.launch);
         let (Factors { multiply, staging, row_address, depth, packer, .. }, width) =
             (&of.factors, of.blocking.width);
+        if self.block.0 != block {
+            self.block = (block, of.blocking.block(block));
+            loops::place(&mut self.point, &of.groups, &of.extents, 0);
+            loops::place(&mut self.point, &of.rows, &of.extents, self.block.1.start);
+            loops::list(
+                &self.row_offsets[..self.block.1.len()],
+                row_address,
+                &self.point,
+                &of.rows,
+                &of.extents,
+            );
+            self.listed_at = row_address.at(&self.point);
+        }
+        let (rows, lhs) = (
+            self.block.1.clone(),
+            if staging.is_some() { launch.workspace.cells() } else { launch.operand(of.operands[0]) },
+        );
+        if rows.is_empty() {
+            return;
+        }
         loops::place(&mut self.point, &of.groups, &of.extents, group);
-        loops::place(&mut self.point, &of.rows, &of.extents, rows.start);
-        let row_offsets = &self.row_offsets[..rows.len()];
-        loops::list(row_offsets, row_address, &self.point, &of.rows, &of.extents);
-        let lhs = if staging.is_some() { launch.workspace.cells() } else { launch.operand(of.operands[0]) };
+        let (row_offsets, group_offset) =
+            (&self.row_offsets[..rows.len()], (row_address.at(&self.point) - self.listed_at) as usize);
         let ahead = match of.panels {
             Panels::Packed(..) => of.slice_len(),
             Panels::InPlace(_) => width,
@@ -372,21 +397,24 @@ impl<'a> Worker<'a> {
                 } else {
                     &self.partial[(number - panels.start) * rows.len() * width..]
                 };
-                let plain = Target::plain(
-                    cast(partial),
-                    width,
-                    (columns * of.factors.lanes).next_multiple_of(launch.level.vector_bytes() / 4),
-                );
+                let plain = || {
+                    Target::plain(
+                        cast(partial),
+                        width,
+                        (columns * of.factors.lanes).next_multiple_of(launch.level.vector_bytes() / 4),
+                    )
+                };
                 let outlet =
-                    if is_first || is_last { self.drain.target(&self.point, columns) } else { plain };
+                    if is_first || is_last { self.drain.target(&self.point, columns) } else { plain() };
                 let (start, start_pitch) = if is_first { (outlet.bias(), 0) } else { (partial, width) };
                 let correction = if packer.excess == 0 { &[] } else { &panel[steps.len() * width..] };
-                let (target, steps) = (if is_last { outlet } else { plain }, steps.clone());
+                let (target, steps) = (if is_last { outlet } else { plain() }, steps.clone());
                 multiply(
                     launch.level,
                     &Multiplication {
                         lhs,
                         rows: row_offsets,
+                        offset: group_offset,
                         depth,
                         steps,
                         panel,

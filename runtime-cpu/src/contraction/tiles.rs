@@ -30,8 +30,9 @@ impl Depth {
 /// Some rows of the left factor, times a panel: a few vectors of columns of the right one.
 pub struct Multiplication<'a> {
     pub lhs: &'a [Cell<u8>],
-    /// The byte offset of each row.
+    /// The byte offset of each row, and what is added to them all, with wrapping.
     pub rows: &'a [Cell<usize>],
+    pub offset: usize,
     pub depth: &'a Depth,
     /// The part of the depth to go through, whose first step is the panel's first row.
     pub steps: Range<usize>,
@@ -60,7 +61,8 @@ pub fn tallest(level: Level, vectors: usize) -> usize {
 }
 
 pub fn multiply<P: Product>(level: Level, job: &Multiplication) {
-    let vectors = job.target.columns.div_ceil(level.vector_bytes() / 4);
+    let lanes = level.vector_bytes() / 4;
+    let vectors = (job.target.columns + lanes - 1) >> lanes.ilog2();
     macro_rules! shapes {
         ($tall:literal, $vectors:literal) => {{
             // A shorter tile pays only if it saves more work than it loses in speed.
@@ -134,7 +136,7 @@ fn tile_sums<S: Isa, P: Product, const ROWS: usize, const VECTORS: usize>(
     let (mut sums, mut starts) = ([shared; ROWS], [std::ptr::null(); ROWS]);
     unrolled!(row in ROWS, {
         let index = (rows.start + row).min(rows.end - 1);
-        starts[row] = job.lhs.checked(job.rows[index].get(), job.depth.greatest + 4 * P::LANES);
+        starts[row] = job.lhs.checked(job.rows[index].get().wrapping_add(job.offset), job.depth.greatest + 4 * P::LANES);
     });
     let mut panel = job.panel.checked(0, (offsets.len() - 1) * job.panel_pitch + VECTORS * lanes);
     // The first few tiles fetch what comes next between them, each its own line of every row.

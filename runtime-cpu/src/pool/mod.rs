@@ -230,10 +230,8 @@ impl Method for Pool {
         team.run(bands * chunks, cycles, &|scratch, tasks| {
             let mut worker = Worker::new(self, launch, scratch);
             for item in tasks.flatten() {
-                match chunks {
-                    1 => worker.make(item, 0),
-                    _ => worker.make(item / chunks, item % chunks),
-                }
+                let (band, chunk) = loops::divided(item, chunks);
+                worker.make(band, chunk);
             }
         });
     }

@@ -98,7 +98,7 @@ impl Move {
     fn new(axes: Vec<Axis>, origin: [i64; 2], mut size: usize, is_fill: bool) -> Self {
         // Elements that are streamed need no room in the cache, and longer runs of them cost less to start.
         let streamed =
-            (axes.iter().map(|axis| axis.len).product::<usize>() * size / (32 * BRICK)).clamp(1, 4);
+            (axes.iter().map(|axis| axis.len).product::<usize>() * size / (32 * BRICK)).clamp(1, 16);
         let mut outer = merged(axes);
         // A short run that is contiguous on both sides moves as one wider element.
         let is_run = |axis: &Axis, size: usize| (axis.from, axis.to) == (size as i64, size as i64);
@@ -112,11 +112,19 @@ impl Move {
         let last = |axes: &[Axis]| axes.len().checked_sub(1);
         let nearest =
             |axes: &[Axis]| (0..axes.len()).rev().min_by_key(|&index| axes[index].from.unsigned_abs());
+        // Elements this close together are picked out of whole vectors.
+        let spacing = (columns.from / size as i64) as usize;
+        let is_close = columns.to == size as i64
+            && (2..=4).contains(&spacing)
+            && columns.from % size as i64 == 0
+            && columns.len >= 16;
         let crossing = match columns.to == size as i64
             && (columns.from != 0 || columns.len <= 8)
             && !is_run(&columns, size)
         {
-            true => take(&|axes| axes.iter().rposition(|axis| axis.from == size as i64)),
+            true => take(&|axes| {
+                axes.iter().rposition(|axis| axis.from == size as i64 && (!is_close || axis.len == spacing))
+            }),
             false => Axis::SINGLE,
         };
         let (mut elements, is_dense) = (BRICK / size, crossing.to == (columns.len * size) as i64);
@@ -130,6 +138,9 @@ impl Move {
                 [repeats, crossing, columns],
                 [side, elements / side.min(columns.len)],
             )
+        } else if is_close {
+            let picker = transposer(Axis { len: spacing, from: size as i64, to: 0 }, columns, size);
+            (picker, [take(&last), Axis::SINGLE, columns], [elements / spacing, 1])
         } else {
             let mover = match columns {
                 _ if is_run(&columns, size) => copy_rows,

@@ -103,7 +103,50 @@ fn zip<T: Lane, const N: usize>(level: Level, brick: &Brick) {
     match (is_whole, brick.streams) {
         (true, true) => vectorized!(level, |simd| zip_whole::<_, T, N, true>(simd, brick)),
         (true, false) => vectorized!(level, |simd| zip_whole::<_, T, N, false>(simd, brick)),
+        _ if rows.len.min(columns.len) >= lanes && fields < lanes && columns.from.min(rows.to) >= 0 => {
+            zip_narrow::<T>(level, brick)
+        }
         _ => vectorized!(level, |simd| zip_ragged::<_, T, N>(simd, brick)),
+    }
+}
+
+/// Transposes narrow elements in two steps: neighbouring columns are zipped into 32 bits, which then move as one.
+fn zip_narrow<T: Lane>(level: Level, brick: &Brick) {
+    const SIDE: usize = 2 * LINE;
+    #[repr(align(64))]
+    struct Square([u8; SIDE * SIDE]);
+    let (&Brick { axes: [repeats, rows, columns], .. }, mut square) = (brick, Square([0; SIDE * SIDE]));
+    let (size, between) = (size_of::<T>() as i64, Cell::from_mut(&mut square.0[..]).as_slice_of_cells());
+    let (fields, height) = (4 / size, rows.len.min(SIDE));
+    let (width, step) = (columns.len.min(SIDE / size as usize) / fields as usize, 4 * height as i64);
+    for repeat in 0..repeats.len as i64 {
+        for column in (0..columns.len).step_by(width * fields as usize) {
+            for row in (0..rows.len).step_by(height) {
+                let (row, column) = (
+                    row.min(rows.len - height) as i64,
+                    column.min(columns.len - width * fields as usize) as i64,
+                );
+                let from_at = brick.from_at + repeat * repeats.from + row * size + column * columns.from;
+                let axes = [
+                    Axis { len: width, from: fields * columns.from, to: step },
+                    Axis { len: height, from: size, to: 4 },
+                    Axis { len: fields as usize, ..columns },
+                ];
+                let first = Brick { to: between, from_at, to_at: 0, axes, streams: false, ..*brick };
+                if size == 1 {
+                    zip::<u8, 4>(level, &first)
+                } else {
+                    zip::<u16, 2>(level, &first)
+                }
+                let to_at = brick.to_at + repeat * repeats.to + row * rows.to + column * size;
+                let axes = [
+                    Axis::SINGLE,
+                    Axis { len: height, from: 4, to: rows.to },
+                    Axis { len: width, from: step, to: 4 },
+                ];
+                zip::<u32, 16>(level, &Brick { from: between, from_at: 0, to_at, axes, size: 4, ..*brick });
+            }
+        }
     }
 }
 

@@ -18,8 +18,6 @@ const AHEAD: usize = 384;
 
 /// A type that bilinear samples are computed in.
 pub trait Blend: Lane {
-    fn weight(part: i32, total: i32) -> Self;
-
     /// Gives the second pixel `weight`, and the first what is left of `whole`.
     fn blend<S: Isa>(
         pixels: [Vector<S, Self>; 2],
@@ -29,10 +27,6 @@ pub trait Blend: Lane {
 }
 
 impl Blend for f32 {
-    fn weight(part: i32, total: i32) -> Self {
-        part as f32 / total as f32
-    }
-
     #[inline(always)]
     fn blend<S: Isa>([a, b]: [S::f32s; 2], weight: S::f32s, whole: S::f32s) -> S::f32s {
         b.mul_add(weight, a * (whole - weight))
@@ -40,19 +34,28 @@ impl Blend for f32 {
 }
 
 impl Blend for i32 {
-    fn weight(part: i32, _: i32) -> Self {
-        part
-    }
-
     #[inline(always)]
     fn blend<S: Isa>([a, b]: [S::i32s; 2], weight: S::i32s, whole: S::i32s) -> S::i32s {
         b * weight + a * (whole - weight)
     }
 }
 
-/// Which of two taps is nearer.
-pub fn nearest(weight: i32, total: i32) -> usize {
-    usize::from(weight >= (total + 1) / 2)
+/// The places of the two pixels that a result lies between, and the bits of the second one's weight.
+pub type Taps = ([usize; 2], u32);
+
+/// For the nearest pixel, both places are the same.
+pub fn taps(axis: &ResampledAxis, coordinate: i64, interpolation: Interpolation, ty: ScalarType) -> Taps {
+    let (total, (mut taps, weight)) = (axis.scale.numerator, axis.taps(coordinate));
+    if interpolation == Interpolation::Nearest {
+        taps = [taps[usize::from(weight >= (total + 1) / 2)]; 2];
+    }
+    let bits = if ty.is_float() { (weight as f32 / total as f32).to_bits() } else { weight as u32 };
+    (taps.map(|tap| (tap as i64 * axis.source.stride) as usize), bits)
+}
+
+/// The bits of the sum of both weights.
+pub fn whole(axis: &ResampledAxis, ty: ScalarType) -> u32 {
+    if ty.is_float() { 1_f32.to_bits() } else { axis.scale.numerator as u32 }
 }
 
 /// How some consecutive pixels of a row are made. For the nearest pixel, the elements here are bytes.
@@ -64,8 +67,8 @@ pub struct Columns {
     channels: usize,
     len: usize,
     whole: u32,
-    /// The places of each pixel's taps and the bits of its weight, if pixels are read whole.
-    pixels: Vec<([usize; 2], u32)>,
+    /// If pixels are read whole.
+    pixels: Vec<Taps>,
     /// Otherwise, for each vector: where its results and its source start, and a table of its lanes. That
     /// has an index into the source, or for a blend, both indices and then the weights.
     vectors: Vec<[u32; 2]>,
@@ -81,14 +84,8 @@ impl Columns {
         interpolation: Interpolation,
         ty: ScalarType,
     ) -> Self {
-        let (total, is_nearest) = (axis.scale.numerator, interpolation == Interpolation::Nearest);
-        let bits = |part| if ty.is_float() { f32::weight(part, total).to_bits() } else { part as u32 };
-        let taps = coordinates.map(|x| {
-            let (taps, weight) = axis.taps(x);
-            let taps = if is_nearest { [taps[nearest(weight, total)]; 2] } else { taps };
-            (taps.map(|tap| tap * axis.source.stride as usize), bits(weight))
-        });
-        let mut pixels: Vec<([usize; 2], u32)> = taps.collect();
+        let is_nearest = interpolation == Interpolation::Nearest;
+        let mut pixels: Vec<Taps> = coordinates.map(|x| taps(axis, x, interpolation, ty)).collect();
         let places = || pixels.iter().flat_map(|(taps, _)| *taps);
         let reach = places().min().unwrap_or(0)..places().max().unwrap_or(0) + channels;
         let (unit, lanes) =
@@ -96,7 +93,7 @@ impl Columns {
         pixels.iter_mut().for_each(|(taps, _)| *taps = taps.map(|tap| (tap - reach.start) * unit));
         let channels = channels * unit;
         let is_narrow = 2 * channels <= lanes && axis.source.stride as usize * unit < lanes;
-        let (len, whole) = (pixels.len() * channels, bits(total));
+        let (len, whole) = (pixels.len() * channels, whole(axis, ty));
         let mut columns = Self {
             last_tap: reach.len() * unit - channels,
             reach,
@@ -160,17 +157,26 @@ impl Columns {
         let (last, mut to) = (channels.saturating_sub(lanes), to);
         unrolled!(row in TO, to[row] = &to[row][..self.len]);
         let strip = Strip::of_pixels(simd, from, [0; FROM], [1, self.last_tap + 1, last]);
-        for (&([left, right], weight), first) in self.pixels.iter().zip(Steps::new(self.len, channels)) {
-            for channel in simd.steps::<T>(channels) {
-                let (Some(left), Some(right)) =
-                    (strip.channels(left, channel), strip.channels(right, channel))
-                else {
-                    break;
+        for (pixel, &([left, right], weight)) in self.pixels.iter().enumerate() {
+            macro_rules! results {
+                ($channel:expr) => {
+                    match (strip.channels(left, $channel), strip.channels(right, $channel)) {
+                        (Some(left), Some(right)) => make([left, right], weight),
+                        _ => unreachable!("the strip ends with the last tap"),
+                    }
                 };
-                let (results, at) = (make([left, right], weight), first + channel.min(last));
-                // A narrow pixel spills into the next, which is stored later.
-                unrolled!(row in TO, simd.store_first(to[row], at, self.len - at, results[row]));
             }
+            let (first, ending) = (pixel * channels, results!(last));
+            if last == 0 {
+                // A narrow pixel spills into the next, which is stored later.
+                unrolled!(row in TO, simd.store_first(to[row], first, self.len - first, ending[row]));
+                continue;
+            }
+            for channel in simd.steps::<T>(last) {
+                let results = results!(channel);
+                unrolled!(row in TO, simd.store(to[row], first + channel, results[row]));
+            }
+            unrolled!(row in TO, simd.store(to[row], first + last, ending[row]));
         }
     }
 
@@ -199,13 +205,13 @@ impl Columns {
     pub fn blend_between<S: Isa, T: Blend, const TO: usize>(
         &self,
         simd: S,
-        to: [(&[Cell<u8>], i32); TO],
+        to: [(&[Cell<u8>], u32); TO],
         from: [&[Cell<u8>]; 2],
-        total: i32,
+        total: u32,
     ) {
-        let (across, down) = (simd.splat(self.whole).bitcast(), simd.splat(T::weight(total, total)));
+        let (across, down) = (simd.splat(self.whole).bitcast(), simd.splat(total).bitcast());
         let (mut rows, mut weights) = ([&[][..]; TO], [down; TO]);
-        unrolled!(row in TO, (rows[row], weights[row]) = (cast(to[row].0), simd.splat(T::weight(to[row].1, total))));
+        unrolled!(row in TO, (rows[row], weights[row]) = (cast(to[row].0), simd.splat(to[row].1).bitcast()));
         self.for_pixels(simd, rows, [cast::<u8, T>(from[0]), cast(from[1])], #[inline(always)] |[left, right], weight| {
             let sides = each!(left, right in 2, T::blend::<S>([left, right], simd.splat(weight).bitcast(), across));
             each!(weights in TO, T::blend::<S>(sides, weights, down))

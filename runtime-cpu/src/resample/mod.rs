@@ -13,7 +13,7 @@ use crate::loops::{self, even_part};
 use crate::simd::Level;
 use crate::simd::stream::outgrows_cache;
 use crate::team::Team;
-use columns::Columns;
+use columns::{Columns, Taps};
 use worker::Worker;
 
 /// The bytes of the piece of a row that is made at a time. Two such, and their tables, stay in the cache.
@@ -31,7 +31,11 @@ pub struct Resize {
     down: usize,
     along: usize,
     others: Vec<usize>,
-    rows: ResampledAxis,
+    /// For each row of the result. `whole` is the sum of two weights.
+    rows: Vec<Taps>,
+    whole: u32,
+    /// The elements from a row of the source to the next, if all of them are read.
+    next_row: Option<usize>,
     interpolation: Interpolation,
     chunk: usize,
     channels: usize,
@@ -92,7 +96,18 @@ impl Resize {
             down,
             along,
             others: (0..nest.outer).filter(is_other).collect(),
-            rows: rows.clone(),
+            rows: (0..nest.extents[down] as i64)
+                .map(|y| {
+                    columns::taps(
+                        rows,
+                        rows.coordinate.offset + y * rows.coordinate.steps[down],
+                        interpolation,
+                        ty,
+                    )
+                })
+                .collect(),
+            whole: columns::whole(rows, ty),
+            next_row: (rows.scale.denominator <= rows.scale.numerator).then_some(rows.source.stride as usize),
             interpolation,
             chunk,
             channels: count,

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use tensel_core::kernel::Interpolation;
 
 use super::Resize;
-use super::columns::{self, Blend, Columns};
+use super::columns::{Blend, Columns};
 use crate::block::epilogue::Finisher;
 use crate::launch::Launch;
 use crate::loops::{self, Point};
@@ -26,9 +26,6 @@ pub struct Worker<'a> {
     kept: [(Option<[usize; 2]>, &'a [Cell<u8>]); 2],
     point: Point,
 }
-
-/// The addresses of the two rows of the source that a row of the result lies between, and the second one's weight.
-type Taps = ([usize; 2], i32);
 
 impl<'a> Worker<'a> {
     pub fn new(of: &'a Resize, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Self {
@@ -54,11 +51,12 @@ impl<'a> Worker<'a> {
             loops::place(&mut self.point, &of.others, &of.extents, rows.start / height);
             let (first, image) = (rows.start % height, of.address.at(&self.point));
             let end = height.min(first + rows.len());
-            let mut all_taps = (first..end).map(|row| self::taps(of, image, row)).peekable();
+            let mut all_taps = of.rows[first..end].iter().copied().peekable();
             self.point[of.down] = first;
             while let Some((taps, weight)) = all_taps.next() {
                 let second = all_taps.next_if(|(others, _)| *others == taps);
-                let to = self.finishers[0].block(&self.point);
+                let (to, taps) =
+                    (self.finishers[0].block(&self.point), taps.map(|tap| tap.wrapping_add(image as usize)));
                 let count = match second {
                     Some((_, next)) => {
                         let other = &self.finishers[1].block(&self.point)[of.epilogue.step(of.down)..];
@@ -79,7 +77,7 @@ impl<'a> Worker<'a> {
     #[inline]
     fn make_rows<const TO: usize>(
         &mut self,
-        to: [(&[Cell<u8>], i32); TO],
+        to: [(&[Cell<u8>], u32); TO],
         taps: [usize; 2],
         chunk: usize,
         pixels: usize,
@@ -105,16 +103,16 @@ impl<'a> Worker<'a> {
 
     fn blend_rows<T: Blend, const TO: usize>(
         &mut self,
-        to: [(&[Cell<u8>], i32); TO],
+        to: [(&[Cell<u8>], u32); TO],
         taps: [usize; 2],
         chunk: usize,
         pixels: usize,
     ) {
         let (of, level, columns) = (self.of, self.launch.level, &self.of.chunks[chunk]);
-        let total = of.rows.scale.numerator;
+
         if columns.are_wide(level) {
             let from = [&*self.source(taps[0], columns, 0), &*self.source(taps[1], columns, 1)];
-            return vectorized!(level, |simd| columns.blend_between::<_, T, TO>(simd, to, from, total));
+            return vectorized!(level, |simd| columns.blend_between::<_, T, TO>(simd, to, from, of.whole));
         }
         if self.kept[1].0 == Some([chunk, taps[0]]) {
             self.kept.swap(0, 1);
@@ -126,13 +124,21 @@ impl<'a> Worker<'a> {
             }
         }
         let (rows, len, size) = ([self.kept[0].1, self.kept[1].1], pixels * of.channels, of.element.size());
-        let next = taps[1] + of.rows.source.stride as usize + columns.reach.start;
+        let next = taps[1].wrapping_add(of.next_row.unwrap_or(0) + columns.reach.start);
         let ahead = self.launch.operand::<u8>(of.operand).as_ptr().wrapping_add(next * size);
-        let mut fetched = if of.rows.scale.denominator <= total { columns.reach.len() * size } else { 0 };
-        for (to, weight) in to {
-            let ahead = (ahead, std::mem::take(&mut fetched));
-            vectorized!(level, |simd| blend::<_, T>(simd, to, rows, len, [weight, total], ahead, of.streams));
-        }
+        let fetched = of.next_row.map_or(0, |_| columns.reach.len() * size);
+        let (whole, streams) = (of.whole, of.streams);
+        vectorized!(level, |simd| for (index, (to, weight)) in to.into_iter().enumerate() {
+            blend::<_, T>(
+                simd,
+                to,
+                rows,
+                len,
+                [weight, whole],
+                (ahead, if index == 0 { fetched } else { 0 }),
+                streams,
+            );
+        })
     }
 
     /// The part of the source row that starts at `address` which `columns` reads.
@@ -148,17 +154,6 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// For the nearest pixel, both are the same.
-#[inline]
-fn taps(of: &Resize, image: i64, row: usize) -> Taps {
-    let Resize { rows, down, .. } = of;
-    let (mut taps, weight) = rows.taps(rows.coordinate.offset + row as i64 * rows.coordinate.steps[*down]);
-    if of.interpolation == Interpolation::Nearest {
-        taps = [taps[columns::nearest(weight, rows.scale.numerator)]; 2];
-    }
-    (taps.map(|y| (image + y as i64 * rows.source.stride) as usize), weight)
-}
-
 /// Meanwhile it fetches the bytes of `ahead`, as far as it goes itself.
 #[inline(always)]
 fn blend<S: Isa, T: Blend>(
@@ -166,12 +161,12 @@ fn blend<S: Isa, T: Blend>(
     to: &[Cell<u8>],
     rows: [&[Cell<u8>]; 2],
     len: usize,
-    [weight, total]: [i32; 2],
+    [weight, whole]: [u32; 2],
     ahead: (*const Cell<u8>, usize),
     streams: bool,
 ) {
     let (to, above, below) = (cast::<u8, T>(to), cast::<u8, T>(rows[0]), cast::<u8, T>(rows[1]));
-    let (weight, whole) = (simd.splat(T::weight(weight, total)), simd.splat(T::weight(total, total)));
+    let (weight, whole) = (simd.splat(weight).bitcast(), simd.splat(whole).bitcast());
     // The first few elements bring the stores into line with the cache.
     let (lanes, mut at) = (simd.lanes::<T>(), to.as_ptr().align_offset(LINE).min(len));
     macro_rules! finish {

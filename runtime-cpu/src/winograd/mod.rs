@@ -332,6 +332,7 @@ impl Method for Winograd {
                         &Multiplication {
                             lhs: cast(&inputs[point * input_spacing..]),
                             rows: &rows[..patches.len()],
+                            offset: 0,
                             depth: &self.depth,
                             steps: 0..shape.inputs,
                             panel: cast(self.panel(panel, point)),

@@ -236,9 +236,10 @@ fn winograd_convolutions() {
 
 #[test]
 fn depthwise_convolutions() {
-    expect_mostly("depthwise convolution", 300, |rng| {
+    expect_mostly("depthwise convolution", 400, |rng| {
         let (outer, inner) = (
-            pick(rng, &[[2, 4, 30, 50], [2, 4, 30, 50], [1, 4, 80, 4]]).map(|most| rng.usize(1..=most)),
+            pick(rng, &[[2, 4, 30, 50], [2, 4, 30, 50], [1, 4, 80, 4], [1, 40, 60, 8]])
+                .map(|most| rng.usize(1..=most)),
             [3, 17].map(|most| pick(&mut rng.fork(), &[1, 2, 3, 3, 3, most / 2, most])),
         );
         let (mut case, ty) = (Case::new(rng, &outer, &inner), element(rng));
