@@ -183,7 +183,7 @@ fn reductions_in_stages() {
 
 #[test]
 fn softmaxes() {
-    expect_mostly("softmax", 60, |rng| {
+    expect_mostly("softmax", 120, |rng| {
         let mut extents = extents(rng, 2, 12_000);
         if rng.u8(..3) == 0 {
             extents[1] = rng.usize(2..=16);
@@ -194,14 +194,27 @@ fn softmaxes() {
         for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 200.0] {
             Scalar::from(odd).write(&mut case.data[access.operand], rng.usize(..extents[0] * extents[1]));
         }
+        // One row is masked, and the next all but its end.
+        let first = rng.usize(..extents[0]) * extents[1];
+        for at in first..(first + 2 * extents[1] - 1).min(extents[0] * extents[1]) {
+            Scalar::from(f32::NEG_INFINITY).write(&mut case.data[access.operand], at);
+        }
         let element = case.load_or(access, 0_f32.into());
         let greatest = case.reduce(0, pick(rng, &[Max, MaxNumber]), element);
+        let is_masked = rng.bool().then(|| {
+            let bound = case.nest.body.constant(f32::NEG_INFINITY);
+            let is_bound = case.nest.body.apply(Comparison::Equal, &[element, bound]);
+            case.reduce(0, And, is_bound)
+        });
         let difference = case.binary(Sub, element, greatest);
         let power = case.nest.body.apply(UnaryOp::Exp, &[difference]);
         let (sum, one) = (case.reduce(1, Add, power), case.nest.body.constant(1_f32));
         let reciprocal = case.binary(Div, one, sum);
         let value =
             if rng.bool() { case.binary(Div, power, sum) } else { case.binary(Mul, power, reciprocal) };
+        let zero = case.nest.body.constant(0_f32);
+        let value =
+            is_masked.map_or(value, |is_masked| case.nest.body.apply(Op::Select, &[is_masked, zero, value]));
         case.store(value, &loops);
         // The reference adds a row up in order, which loses more than the runtime does.
         case.check_with(|expected, actual| (actual.as_f64() / expected.as_f64() - 1.0).abs() < 1e-4)
