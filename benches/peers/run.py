@@ -47,12 +47,19 @@ def time_tensel(work: Workload, folder: Path, options: argparse.Namespace) -> fl
     return ms
 
 
+def time_library(work: Workload, folder: Path) -> float:
+    files = [folder / "program.mlir", *peers.save_inputs(work, folder)]
+    return float(peers.output_of(["cargo", "bench", "--quiet", "--bench", "call", "--", *files]))
+
+
 def measure(work: Workload, options: argparse.Namespace) -> tuple[dict[str, float], dict[str, str]]:
     on_cpu = options.device == "cpu"
     timers = {n: t for n, t in (peers.ON_CPU if on_cpu else peers.ON_GPU).items() if n not in options.skip}
     timers["copy"] = lambda work, _: peers.copy_floor(work, "cuda" if "torch-cuda" in timers else "cpu")
     if "tensel" not in options.skip:
         timers["tensel"] = lambda work, folder: time_tensel(work, folder, options)
+    if options.library:
+        timers["library"] = time_library
     times, failures = {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "program.mlir").write_text(work.mlir)
@@ -82,6 +89,7 @@ def main() -> int:
         help="time the workloads of wide.py, at this many times their size",
     )
     parser.add_argument("--skip", nargs="*", default=[], help="peers to leave out, or tensel")
+    parser.add_argument("--library", action="store_true", help="also time calls on plain vectors, on the CPU")
     parser.add_argument("--json", type=Path, help="also write every time here")
     parser.add_argument("--at-least", type=float, help="fail if the geometric mean of the speed-ups is lower")
     options = parser.parse_args()
@@ -99,7 +107,7 @@ def main() -> int:
         times, failures = measure(build(), options)
         table[name] = {"ms": times, "failed": failures}
         line = f"{name:28} " + "  ".join(f"{peer} {ms:.4g}" for peer, ms in times.items())
-        rivals = {peer: ms for peer, ms in times.items() if peer not in ("tensel", "copy")}
+        rivals = {peer: ms for peer, ms in times.items() if peer not in ("tensel", "library", "copy")}
         if "tensel" in times and rivals:
             best = min(rivals, key=rivals.__getitem__)
             speedups[name.split("/")[0]].append(speedup := rivals[best] / times["tensel"])

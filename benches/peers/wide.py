@@ -192,6 +192,19 @@ def softmax(rng: Rng, shape: Any, axis: int, dtype: str = "float32") -> Workload
     return of_body(body, [x], y, bound, torch=function, onnx=Op("Softmax", [x], attributes={"axis": axis}))
 
 
+def masked_softmax(rng: Rng, shape: Any) -> Workload:
+    """As PyTorch exports attention: a row that is all -inf gives zeros."""
+    x, t, flags, row = dense(rng, shape), tensor(shape), tensor(shape, "i1"), tensor([shape[0], 1], "i1")
+    x[::100] = -np.inf
+    y, one = np.nan_to_num(exactly(partial(torch.softmax, dim=1), x)).astype(np.float32), tensor([1, 1])
+    body = const("low", np.full((1, 1), -np.inf, np.float32)) + const("zero", np.zeros((1, 1), np.float32))
+    body += f"""  %s = linalg.softmax dimension(1) ins(%a0 : {t}) outs(%a0 : {t}) -> {t}
+  %e = tosa.equal %a0, %low : ({t}, {one}) -> {flags}
+  %m = tosa.reduce_all %e {{axis = 1 : i32}} : ({flags}) -> {row}
+  %r = tosa.select %m, %zero, %s : ({row}, {one}, {t}) -> {t}"""
+    return of_body(body, [x], y, 1e-4 * y, torch=lambda x: torch._safe_softmax(x, 1))
+
+
 def layer_norm(rng: Rng, shape: Any) -> Workload:
     x, t, row = dense(rng, shape), tensor(shape), tensor([shape[0], 1])
     body = const("shift", np.zeros(1, np.int8)) + const("n", np.full((1, 1), 1 / shape[1], np.float32))
@@ -292,6 +305,12 @@ def blocks(rng: Rng, side: int) -> sp.csr_array:
     return with_random_values(rng, sp.kron(stencil(rng, side), np.ones((4, 4))))
 
 
+def mesh(rng: Rng, side: int) -> sp.csr_array:
+    """A stencil whose points are shuffled among their neighbours, so that its even rows have no diagonals."""
+    order = np.argsort(np.arange(side**3) + rng.uniform(0, 100, side**3))
+    return with_random_values(rng, stencil(rng, side)[order][:, order])
+
+
 def sparse_product(rng: Rng, name: str, a: Any, width: Any = ()) -> Workload:
     """A matrix in some format times a vector or a matrix. Peers get their own format."""
     b, k = dense(rng, (a.shape[1], *width)), "k" * len(width)
@@ -387,6 +406,7 @@ def catalogue(seed: int, scale: float) -> Iterator[tuple[str, Callable[[], Workl
         "depthwise/7x7": (convolution, "depthwise_conv2d", image(56, 96), 1, 7),
         "depthwise/dilated": (convolution, "depthwise_conv2d", image(56, 144), 1, 3, 1, 2),
         "depthwise/rgb": (convolution, "depthwise_conv2d", image(512, 3), 1, 5),
+        "depthwise/gray": (convolution, "conv2d", image(1000, 1), 1, 5),
         "depthwise/multiplier": (convolution, "depthwise_conv2d", image(112, 32), 2, 3),
         "depthwise/f16": (convolution, "depthwise_conv2d", image(112, 72), 1, 3, 1, 1, "float16"),
         "depthwise/planar": (planar_convolution, planes(72, 112), 72, 3, 1, 72),
@@ -394,6 +414,7 @@ def catalogue(seed: int, scale: float) -> Iterator[tuple[str, Callable[[], Workl
         "image/planar-max-3x3-s2": (planar_pool, planes(64, 224), 3, 2),
         "image/planar-max-2x2-s2": (planar_pool, planes(64, 224), 2, 2),
         "image/avg-f16": (pool, "avg", image(112, 72), 3, 1, 1, "float16"),
+        "image/avg-i8-zero-point": (pool, "avg", image(112, 72), 3, 1, 1, "int8", -128),
         "image/max-i16": (pool, "max", image(224, 72), 2, 2, 0, "int16"),
         "image/global-avg": (pool, "avg", (s(32), 7, 7, 1280), 7, 1, 0),
         "image/resize-gray": (resize, "BILINEAR", image(1000, 1), 3, 2),
@@ -408,6 +429,7 @@ def catalogue(seed: int, scale: float) -> Iterator[tuple[str, Callable[[], Workl
         "reduce/max-i8": (reduce, "max", rows, 1, "int8"),
         "reduce/softmax-0": (softmax, rows, 0),
         "reduce/softmax-of-10": (softmax, (s(100_000), 10), 1),
+        "reduce/softmax-masked": (masked_softmax, (s(8000), 200)),
         "reduce/softmax-f16": (softmax, rows, 1, "float16"),
         "reduce/layer-norm": (layer_norm, (s(2001), 768)),
         "reduce/layer-norm-of-40": (layer_norm, (s(30_000), 40)),
@@ -436,6 +458,7 @@ def catalogue(seed: int, scale: float) -> Iterator[tuple[str, Callable[[], Workl
         "move/scatter-elements": (scatter, s(1_000_000), s(500_000), 1),
         **{f"formats/spmv-{f}": on_web(sparse_product, f) for f in ("csr", "csc", "dcsr", "coo")},
         **{f"formats/spmm-{f}": on_web(sparse_product, f, width=[16]) for f in ("csc", "dcsr", "coo")},
+        "formats/spmv-mesh": lambda rng: sparse_product(rng, "csr", mesh(rng, round(40 * scale ** (1 / 3)))),
         "formats/spmv-bsr": lambda rng: sparse_product(rng, "bsr", blocks(rng, round(16 * scale ** (1 / 3)))),
         "formats/spmm-bsr": lambda rng: sparse_product(
             rng, "bsr", blocks(rng, round(16 * scale ** (1 / 3))), [16]

@@ -135,6 +135,7 @@ def pool(
     stride: int,
     pad: int,
     dtype: str = "float32",
+    zero_point: int = 0,
 ) -> Workload:
     x = dense(rng, shape, dtype)
     reduce = F.max_pool2d if kind == "max" else partial(F.avg_pool2d, count_include_pad=False)
@@ -151,7 +152,7 @@ def pool(
     if kind == "max":
         body = f"  %r = tosa.max_pool2d %a0 {{{attributes}}} : ({type_of(x)}) -> {type_of(y)}"
     else:
-        zero = np.zeros(1, dtype)
+        zero = np.full(1, zero_point, dtype)
         body = const("zp", zero) + (
             f"  %r = tosa.avg_pool2d %a0, %zp, %zp {{acc_type = {'f32' if is_float else 'i32'}, "
             f"{attributes}}} : ({type_of(x)}, {type_of(zero)}, {type_of(zero)}) -> {type_of(y)}"

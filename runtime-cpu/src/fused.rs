@@ -73,6 +73,14 @@ enum Finish {
     },
 }
 
+impl Finish {
+    /// The bytes of a result.
+    #[inline(always)]
+    fn size(self) -> usize {
+        if let Self::Bytes { .. } = self { 1 } else { 4 }
+    }
+}
+
 /// Where the sums of some rows and columns go, and what happens to them on the way.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
@@ -226,10 +234,7 @@ impl Fused {
     /// The target of the rows from `point` on, and of `columns` columns.
     #[inline]
     pub fn target<'a>(&'a self, launch: &Launch<'a>, point: &[usize], columns: usize) -> Target<'a> {
-        let (size, at) = (
-            if let Finish::Bytes { .. } = self.finish { 1 } else { 4 },
-            self.tables.address.at(point) as usize,
-        );
+        let (size, at) = (self.finish.size(), self.tables.address.at(point) as usize);
         Target {
             finish: self.finish,
             to: &launch.operand(self.store.operand)[self.store.address.at(point) as usize * size..],
@@ -245,6 +250,18 @@ impl<'a> Target<'a> {
     /// Rows of 32-bit sums, `step` apart, with nothing done to them.
     pub fn plain(to: &'a [Cell<u8>], step: usize, columns: usize) -> Self {
         Self { finish: Finish::Plain, to, step, addend: None, tables: [&[]; 3], columns }
+    }
+
+    /// Every so many of its rows, from `first` on.
+    #[inline(always)]
+    pub fn every(self, first: usize, every: usize) -> Self {
+        let addend = self.addend.map(|(rows, step)| (&rows[first * step..], step * every));
+        Self {
+            to: &self.to[first * self.step * self.finish.size()..],
+            step: self.step * every,
+            addend,
+            ..self
+        }
     }
 
     /// What the sums of the columns start from. It may be empty, for zeros.

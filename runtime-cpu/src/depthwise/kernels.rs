@@ -12,11 +12,11 @@ use crate::simd::*;
 
 pub fn convolve<W: Widen, P: Product>(level: Level, row: &Row) {
     match &row.of.sliding {
-        Some((1, valid)) => vectorized!(level, |simd| if P::suits(simd) {
-            slide::<_, W, P, 1>(simd, row, valid)
+        Some((1, phases)) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 1>(simd, row, phases)
         }),
-        Some((_, valid)) => vectorized!(level, |simd| if P::suits(simd) {
-            slide::<_, W, P, 2>(simd, row, valid)
+        Some((_, phases)) => vectorized!(level, |simd| if P::suits(simd) {
+            slide::<_, W, P, 2>(simd, row, phases)
         }),
         None => vectorized!(level, |simd| if P::suits(simd) {
             convolve_row::<_, W, P>(simd, row)
@@ -48,14 +48,31 @@ fn stack_rows<S: Isa>(simd: S, row: &Row, starts: [Option<usize>; 3], len: usize
 
 /// A 3x3 window and its weights stay in registers, and each step along the row loads only the new columns.
 #[inline(always)]
-fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row, valid: &Range<usize>) {
+fn slide<S: Isa, W: Widen, P: Product, const STRIDE: usize>(simd: S, row: &Row, phases: &[Range<usize>]) {
+    for (phase, valid) in phases.iter().enumerate() {
+        slide_phase::<S, W, P, STRIDE>(simd, row, valid, [phase, phases.len()]);
+    }
+}
+
+/// For every so many pixels from the `phase` on.
+#[inline(always)]
+fn slide_phase<S: Isa, W: Widen, P: Product, const STRIDE: usize>(
+    simd: S,
+    row: &Row,
+    valid: &Range<usize>,
+    [phase, dilation]: [usize; 2],
+) {
     let (&Row { of, origin, taps, target, .. }, image) = (row, cast::<u8, W::From>(row.image));
-    let (step, height) =
-        (of.taps.address.steps[of.along] as usize / STRIDE, if P::PARTS == 4 { 1 } else { 3 });
+    let pixel_step = of.taps.address.steps[of.along];
+    let (origin, target) = (origin + phase as i64 * pixel_step, target.every(phase, dilation));
+    let (step, height) = (pixel_step as usize * dilation / STRIDE, if P::PARTS == 4 { 1 } else { 3 });
     let (zero, padding) = (simd.splat(0_i32), simd.splat(of.zero_point));
     let (paddings, table, pitch) = (stacked::<S, P>([padding; 3]), row.weights, of.runs[1].weights);
-    let (first, columns, width) =
-        (valid.start, if taps.is_empty() { 0 } else { valid.len() }, row.pixels.len());
+    let (first, columns, width) = (
+        valid.start,
+        if taps.is_empty() { 0 } else { valid.len() },
+        if dilation == 1 { row.pixels.len() } else { (row.pixels.len() - phase).div_ceil(dilation) },
+    );
     let skipped = first.wrapping_sub(row.pixels.start * STRIDE);
     let mut rows = [None; 3];
     for tap in taps.iter().step_by(3).map(Cell::get) {

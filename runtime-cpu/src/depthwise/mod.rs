@@ -43,7 +43,8 @@ pub struct Depthwise {
     weights: Tables,
     zero_point: i32,
     /// For a 3x3 window that moves by one or two of its columns: that stride, and the columns in the image.
-    sliding: Option<(usize, Range<usize>)>,
+    /// A dilated window has those for each pixel up to its dilation.
+    sliding: Option<(usize, Vec<Range<usize>>)>,
     /// Whether the three rows of bytes under such a window are first stacked into one row of lanes.
     stacks: bool,
     /// Whether the image is unlikely to be in any cache.
@@ -161,16 +162,40 @@ impl Depthwise {
         let is_three_wide = nest.extents[nest.outer..] == [3, 3]
             && places[3] == 3 * places[1]
             && across.iter().all(|guard| guard.index.steps[nest.outer] == 0);
-        let sliding = stride.filter(|&stride| is_three_wide && stride <= 2).map(|stride| {
-            let within = |all, guard: &&Guard| {
-                inside(guard.index.offset, guard.index.steps[last], guard.extent as i64, all)
-            };
-            (stride, across.iter().fold(0..(nest.extents[along] - 1) * stride + 3, within))
+        // At stride 1, every so many pixels of a dilated window's row slide as neighbours do.
+        let dilation = (2..=nest.extents[along] / 4).find(|&dilation| {
+            let is_dilated = |steps: &[i64]| steps[last] == steps[along] * dilation as i64;
+            is_three_wide
+                && !in_bytes
+                && stride.is_none()
+                && is_dilated(steps)
+                && across.iter().all(|guard| is_dilated(&guard.index.steps))
+                && down.iter().all(|guard| guard.index.steps[last] == 0)
         });
+        let sliding =
+            stride.or(dilation.and(Some(1))).filter(|&stride| is_three_wide && stride <= 2).map(|stride| {
+                let dilation = dilation.unwrap_or(1);
+                let columns = |phase: usize| {
+                    let within = |all, &Guard { index, extent }: &&Guard| {
+                        inside(
+                            index.offset + phase as i64 * index.steps[along],
+                            index.steps[last],
+                            *extent as i64,
+                            all,
+                        )
+                    };
+                    across
+                        .iter()
+                        .fold(0..((nest.extents[along] - phase).div_ceil(dilation) - 1) * stride + 3, within)
+                };
+                (stride, (0..dilation).map(columns).collect())
+            });
         let sliding = sliding.filter(|_| !in_bytes || steps[last] <= 2 * nest.extents[channel] as i64);
         // One large plane has too few rows to share out.
         let (others, width) = (Vec::from_iter(0..along), nest.extents[along]);
-        let is_cut = loops::points(&others, &nest.extents) < 2 * team::threads() + 2 && !in_bytes;
+        let is_cut = loops::points(&others, &nest.extents) < 2 * team::threads() + 2
+            && !in_bytes
+            && dilation.is_none();
         let chunk =
             if is_cut { width.div_ceil(8 * team::threads()).next_multiple_of(2 * PIXELS) } else { width };
         Ok(Some(Self {

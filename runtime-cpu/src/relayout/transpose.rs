@@ -19,9 +19,9 @@ pub fn transposer(rows: Axis, columns: Axis, size: usize) -> Mover {
         macro_rules! of_width {
             ($($most:literal => $fields:literal),*) => {
                 match unzips {
-                    $(true if rows.len <= $most => |level, brick| vectorized!(level, |simd| unzip::<_, T, $fields>(simd, brick)),
+                    $(true if rows.len <= $most => |level, brick| vectorized!(level, |simd| unzip::<_, T, $fields>(simd, level, brick)),
                     false if columns.len <= $most => zip::<T, $fields>,)*
-                    true => |level, brick| vectorized!(level, |simd| unzip::<_, T, 16>(simd, brick)),
+                    true => |level, brick| vectorized!(level, |simd| unzip::<_, T, 16>(simd, level, brick)),
                     false => zip::<T, 16>,
                 }
             };
@@ -265,11 +265,11 @@ fn zip_ragged<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
 
 /// Loads whole records of up to `N` rows, which are contiguous, and stores a vector of columns for each row.
 #[inline(always)]
-fn unzip<S: Isa, T: Lane, const N: usize>(simd: S, brick: &Brick) {
+fn unzip<S: Isa, T: Lane, const N: usize>(simd: S, level: Level, brick: &Brick) {
     let &Brick { from, to, axes: [repeats, rows, columns], .. } = brick;
     let (size, lanes) = (size_of::<T>(), simd.lanes::<T>());
     if N > lanes {
-        return super::kernels::move_elements(Level(simd.level()), brick);
+        return super::kernels::move_elements(level, brick);
     }
     let (record, last) = (columns.from as usize, from.raw().1 - lanes * size);
     let wider = respacing(simd, record, N * size);

@@ -12,7 +12,7 @@ use crate::memory::{self, Elements};
 pub trait Isa: Simd {
     const NAME: &'static str;
     const REGISTERS: usize = 16;
-    /// Whether [`Self::dot_bytes`] is one instruction.
+    /// Whether [`Self::dot_bytes`] is one instruction, which only some [levels](super::Level::has_byte_dot) may have.
     const HAS_BYTE_DOT: bool = false;
 
     /// Starts to fetch a line into the second-level cache. Any address will do.

@@ -27,20 +27,34 @@ use crate::memory::Elements;
 
 /// An instruction set that this machine has.
 #[derive(Clone, Copy, Debug)]
-pub struct Level(pub(crate) fearless_simd::Level);
+pub struct Level {
+    pub(crate) vectors: fearless_simd::Level,
+    /// Whether it has AVX-VNNI, as Intel's laptops do in place of AVX-512.
+    has_narrow_vnni: bool,
+}
 
 impl Level {
     /// The widest one.
     pub fn best() -> Self {
-        Self(fearless_simd::Level::new())
+        Self::available()[0]
     }
 
     /// All that kernels are compiled for, widest first.
     pub fn available() -> Vec<Self> {
-        let mut levels = vec![Self::best()];
+        let plain = |vectors| Self { vectors, has_narrow_vnni: false };
+        let mut levels = Vec::new();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        levels.extend(levels[0].0.as_avx2().map(|simd| Self(simd.level())));
-        levels.push(Self(fearless_simd::Level::baseline()));
+        {
+            let best = fearless_simd::Level::new();
+            let avx2 = best.as_avx2().map(|simd| plain(simd.level()));
+            levels.extend(best.as_avx512().map(|simd| plain(simd.level())));
+            levels.extend(
+                avx2.filter(|_| is_x86_feature_detected!("avxvnni"))
+                    .map(|avx2| Self { has_narrow_vnni: true, ..avx2 }),
+            );
+            levels.extend(avx2);
+        }
+        levels.push(plain(fearless_simd::Level::baseline()));
         levels.dedup_by_key(|level| level.to_string());
         levels
     }
@@ -56,8 +70,9 @@ impl Level {
         vectorized!(self, |simd| of(simd))
     }
 
+    /// Whether [`Isa::dot_bytes`] may be used.
     pub(crate) fn has_byte_dot(self) -> bool {
-        vectorized!(self, |simd| <product::SignedBytes as product::Product>::suits(simd))
+        self.has_narrow_vnni || self.vector_bytes() == 64
     }
 
     /// The available level that displays as `name`, ignoring case and hyphens.
@@ -72,7 +87,7 @@ impl fmt::Display for Level {
         fn name<S: Isa>(_: S) -> &'static str {
             S::NAME
         }
-        f.write_str(vectorized!(*self, |simd| name(simd)))
+        f.write_str(if self.has_narrow_vnni { "AVX-VNNI" } else { vectorized!(*self, |simd| name(simd)) })
     }
 }
 
@@ -93,7 +108,7 @@ macro_rules! vectorized {
             }};
         }
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        match $level.0 {
+        match $level.vectors {
             ::fearless_simd::Level::Avx512(simd) => with!(simd),
             ::fearless_simd::Level::Avx2(simd) => with!(simd),
             _ => with!($crate::simd::baseline()),

@@ -110,6 +110,7 @@ impl Isa for Sse2 {
 
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
+    const HAS_BYTE_DOT: bool = true;
 
     common!(_mm256_stream_si256);
     even_and_odd!(Avx2, __m256i, ymm_reg);
@@ -117,6 +118,24 @@ impl Isa for Avx2 {
     #[inline(always)]
     fn multiply_fractions(self, a: Self::i16s, b: Self::i16s) -> Self::i16s {
         intrinsics!(Avx2, self, (a: __m256i = a, b: __m256i = b) -> __m256i { _mm256_mulhrs_epi16(a, b) })
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, sums: Self::i32s, a: Self::i8s, b: Self::i8s) -> Self::i32s {
+        intrinsics!(Avx2, self, (sums: __m256i = sums, a: __m256i = a, b: __m256i = b) -> __m256i {
+            let (mut sums, unsigned) = (sums, instruction!("vpxor", ymm_reg, a, _mm256_set1_epi8(i8::MIN)));
+            // SAFETY: it only computes one register from three, and is chosen only for a level with AVX-VNNI.
+            unsafe {
+                std::arch::asm!(
+                    "{{vex}} vpdpbusd {0}, {1}, {2}",
+                    inout(ymm_reg) sums,
+                    in(ymm_reg) unsigned,
+                    in(ymm_reg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        })
     }
 
     #[inline(always)]
