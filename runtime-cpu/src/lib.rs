@@ -4,7 +4,7 @@
 //! faster for one structure each. `docs/cpu-runtime.md` tells how they work.
 
 mod block;
-mod chain;
+
 mod contraction;
 mod depthwise;
 mod dots;
@@ -18,7 +18,7 @@ mod pool;
 mod prelude;
 mod relayout;
 mod resample;
-mod residual;
+
 mod rows;
 mod scan;
 mod segmented;

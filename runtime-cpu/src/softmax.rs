@@ -13,7 +13,7 @@ use crate::launch::{Launch, Method};
 use crate::loops::{self, Point};
 use crate::memory::{LINE, Padded};
 use crate::pattern::binary;
-use crate::simd::reducer::Reducer;
+use crate::simd::reducer::{Greatest, Numbers};
 use crate::simd::*;
 use crate::team::Team;
 
@@ -102,9 +102,14 @@ impl Softmax {
     ) {
         let (mut greatests, mut scales, lanes) = ([0.0; BATCH], [0.0; BATCH], simd.lanes::<f32>());
         for (row, greatest) in greatests[..rows].iter_mut().enumerate() {
-            *greatest =
-                combine_run::<S, f32, AnyGreatest>(simd, from.0, row * from.1, len, simd.splat(self.floor))
-                    .reduce_max();
+            *greatest = combine_run::<S, f32, Numbers<Greatest>>(
+                simd,
+                from.0,
+                row * from.1,
+                len,
+                simd.splat(self.floor),
+            )
+            .reduce_max();
         }
         for (row, scale) in scales[..rows].iter_mut().enumerate() {
             let [to, from, kept] = [to, from, kept].map(|(memory, step)| &memory[row * step..]);
@@ -218,16 +223,6 @@ fn exponentials<S: Isa>(
     let [power] = math::exp_of_small(simd, [simd.load(from, last) - greatest]);
     simd.store_first(kept, last, len - last, power);
     (sums + simd.first::<f32>(len - last).select(power, simd.splat(0_f32))).reduce_sum()
-}
-
-/// The maximum, with any result for a NaN.
-struct AnyGreatest;
-
-impl Reducer<f32> for AnyGreatest {
-    #[inline(always)]
-    fn combine<S: Isa>(a: S::f32s, b: S::f32s) -> S::f32s {
-        a.max(b)
-    }
 }
 
 impl Method for Softmax {

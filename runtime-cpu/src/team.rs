@@ -24,8 +24,9 @@ const WORTH_SHARING: usize = 12_000;
 const TASK_CYCLES: usize = 6_000;
 /// More tasks than this for each thread balance the load no better.
 const TASKS_PER_THREAD: usize = 16;
-/// The tasks at the end of a share that its owner does sooner than a thief could fetch their data.
-const LEFT_TO_OWNER: usize = 2;
+/// The work at the end of a share that its owner does sooner than a thief could fetch its data, in cycles and in tasks.
+const LEFT_CYCLES: usize = 200_000;
+const MOST_LEFT: usize = 2;
 const STAY_AWAKE: Duration = Duration::from_micros(500);
 
 thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
@@ -78,6 +79,8 @@ struct Division {
     job: u64,
     items: usize,
     tasks: usize,
+    /// The tasks of a share that are not stolen from an owner at work.
+    left: usize,
 }
 
 /// The ranges of items that one thread gets to do.
@@ -91,11 +94,11 @@ pub struct Tasks<'a> {
 
 impl Tasks<'_> {
     fn take_from(&self, share: usize) -> Option<usize> {
-        let (Division { job, tasks, .. }, owner) = (self.division, &self.members[share]);
+        let (Division { job, tasks, left, .. }, owner) = (self.division, &self.members[share]);
         let [first, end] = [share, share + 1].map(|share| share * tasks / self.members.len());
         let is_own = share == self.member;
         let takes_all = is_own || (self.member == 0 && owner.presence.load(Relaxed) < 2 * job);
-        let left = if takes_all { 0 } else { LEFT_TO_OWNER };
+        let left = if takes_all { 0 } else { left };
         let takeable = (end - first).checked_sub(left + 1)?;
         let counts = |taken: u64| if taken >> 16 == job { (taken as u16).to_le_bytes() } else { [0; 2] };
         let take = |taken: u64| {
@@ -152,11 +155,13 @@ impl Team {
     pub fn run(&mut self, items: usize, cycles: usize, work: &Work) {
         let (shared, threads) = (&*self.shared, self.shared.members.len());
         if cycles < WORTH_SHARING || items < 2 || threads < 2 {
-            return join(work, Division { job: 0, items, tasks: 1 }, &[], 0);
+            return join(work, Division { job: 0, items, tasks: 1, left: 0 }, &[], 0);
         }
-        let tasks = (cycles / TASK_CYCLES).clamp(1, threads * TASKS_PER_THREAD).next_multiple_of(threads);
+        let tasks =
+            (cycles / TASK_CYCLES).clamp(1, threads * TASKS_PER_THREAD).next_multiple_of(threads).min(items);
+        let left = (LEFT_CYCLES * tasks / cycles).min(MOST_LEFT);
         self.jobs += 1;
-        let division = Division { job: self.jobs, items, tasks: tasks.min(items) };
+        let division = Division { job: self.jobs, items, tasks, left };
         for (index, member) in shared.members.iter().enumerate().skip(1) {
             let has_tasks = index * division.tasks / threads < (index + 1) * division.tasks / threads;
             if has_tasks && !member.is_awake.load(Relaxed) {

@@ -122,9 +122,9 @@ impl Tile {
         let block = BLOCK
             * match nodes {
                 1 if only_folds && !is_staged && extent <= 8 * BLOCK => 64,
-                ..=4 => 8,
-                ..=16 if rescales => 6,
-                ..=16 => 3,
+                0..=4 => 8,
+                5..=16 if rescales => 6,
+                5..=16 => 3,
                 _ => 2,
             };
         let most = match crossed {

@@ -3,9 +3,11 @@
 //! The columns are one loop of the right factor, cut into panels a few vectors wide. The rows are all the
 //! loops of the left factor, run together. Every other outer loop picks a separate product: a *group*.
 
+mod blocking;
 mod factors;
 pub mod pack;
 pub mod tiles;
+mod worker;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -15,26 +17,18 @@ use tensel_core::Result;
 use tensel_core::kernel::{self, Affine, Nest};
 use tensel_core::scalar::ScalarType;
 
-use crate::fused::Target;
 use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, even_part};
-use crate::memory::{self, Buffer, Scratch, cast};
-use crate::outlet::{Drain, Outlet};
+use crate::memory::Buffer;
+use crate::outlet::Outlet;
 use crate::simd::Steps;
 use crate::simd::product::Floats;
-use crate::team::{self, Team};
+use crate::team::Team;
+use blocking::Blocking;
 use factors::Factors;
 pub use factors::fits_a_word;
 use pack::Panel;
-use tiles::Multiplication;
-
-/// The bytes of a panel that are used for many rows before the depth goes on. They stay in the
-/// second-level cache.
-const PANEL_BYTES: usize = 288 << 10;
-/// The rows of an unpacked factor that are streamed side by side.
-const STREAMS: usize = 48;
-/// The work that makes the cost of starting an item negligible.
-const ITEM_CYCLES: usize = 50_000;
+use worker::Worker;
 
 pub struct Contraction {
     operands: [usize; 2],
@@ -59,23 +53,6 @@ enum Panels {
     Packing,
     /// Too few rows use them to repay packing, so they are read where they lie, this far apart.
     InPlace(usize),
-}
-
-/// How a group is divided. An item of work is a block of rows times a span of panels.
-#[derive(Clone, Copy)]
-struct Blocking {
-    /// The lanes across a panel.
-    width: usize,
-    panels: usize,
-    span: usize,
-    rows: usize,
-    blocks: usize,
-    /// The rows of a tile, and of the tallest block.
-    tall: usize,
-    height: usize,
-    steps: usize,
-    /// Whether consecutive items share rows, and not panels.
-    keeps_rows: bool,
 }
 
 impl Contraction {
@@ -206,49 +183,6 @@ impl Contraction {
     }
 }
 
-impl Blocking {
-    fn new(
-        [groups, rows, columns, depth]: [usize; 4],
-        [tall, width]: [usize; 2],
-        is_packed: bool,
-        streams: bool,
-    ) -> Self {
-        let (panels, threads) = (columns.div_ceil(width), team::threads());
-        let steps = even_part(depth, if streams { STREAMS } else { PANEL_BYTES / 4 / width });
-        // A thread that keeps to its rows finds them in its own cache, where the kernel before left them. It needs
-        // all of the right factor there too.
-        let keeps_rows = is_packed && rows >= 24 * threads && columns * depth * 4 <= PANEL_BYTES;
-        let span = match () {
-            () if keeps_rows => panels,
-            () if streams => even_part(panels, (1024 / width).min(panels.div_ceil(threads))),
-            () => 1,
-        };
-        let cycles = (groups * columns).saturating_mul(rows).saturating_mul(depth + 8) / 32;
-        let items = (cycles / (threads * ITEM_CYCLES)).clamp(1, 8) * threads;
-        let blocks_wanted = items.div_ceil(groups * panels.div_ceil(span));
-        let most = match () {
-            () if streams => rows.min(48),
-            () if keeps_rows => ((24 << 10) / (4 * depth)).clamp(24, 192).min(rows / blocks_wanted),
-            () => (rows / blocks_wanted).min(192),
-        };
-        let blocks = rows.div_ceil(most.max(tall)).next_multiple_of(if keeps_rows { threads } else { 1 });
-        let mut blocking = Self { width, panels, span, rows, blocks, tall, height: 0, steps, keeps_rows };
-        blocking.height = (0..blocks).map(|block| blocking.block(block).len()).max().unwrap_or(0);
-        blocking
-    }
-
-    /// The rows of a block. All but the last have whole tiles, as evenly as that allows. It may be empty.
-    fn block(&self, block: usize) -> Range<usize> {
-        let first = |block: usize| match block < self.blocks {
-            true => {
-                ((block * self.rows / self.blocks + self.tall / 2) / self.tall * self.tall).min(self.rows)
-            }
-            false => self.rows,
-        };
-        first(block)..first(block + 1)
-    }
-}
-
 impl Method for Contraction {
     fn name(&self) -> &'static str {
         "tiled product"
@@ -268,168 +202,18 @@ impl Method for Contraction {
         if let Some(staging) = &self.factors.staging {
             staging.run(launch, team, launch.workspace);
         }
-        let Blocking { width, panels, span, rows, blocks, keeps_rows, .. } = self.blocking;
-        let (groups, spans) = (loops::points(&self.groups, &self.extents), panels.div_ceil(span));
+        let Blocking { width, panels, rows, .. } = self.blocking;
+        let (groups, items) = (loops::points(&self.groups, &self.extents), self.blocking.items());
         let cycles =
             (groups * panels * width).saturating_mul(rows + 8).saturating_mul(self.factors.depth.len() + 16)
                 / 32;
-        team.run(groups * blocks * spans, cycles, &|scratch, tasks| {
+        team.run(groups * items, cycles, &|scratch, tasks| {
             let mut worker = Worker::new(self, launch, scratch);
             for item in tasks.flatten() {
-                let (group, item) = loops::divided(item, blocks * spans);
-                let (block, first) = if keeps_rows {
-                    loops::divided(item, spans)
-                } else {
-                    let (first, block) = loops::divided(item, blocks);
-                    (block, first)
-                };
-                worker.multiply(group, block, first * span..panels.min((first + 1) * span));
+                let (group, item) = loops::divided(item, items);
+                let (block, panels) = self.blocking.item(item);
+                worker.multiply(group, block, panels);
             }
         });
-    }
-}
-
-struct Worker<'a> {
-    of: &'a Contraction,
-    launch: &'a Launch<'a>,
-    drain: Drain<'a>,
-    point: Point,
-    /// The latest block and its rows, with their offsets in the first group and the first of those.
-    block: (usize, Range<usize>),
-    row_offsets: &'a [Cell<usize>],
-    listed_at: i64,
-    /// The sums so far, between slices of the depth.
-    partial: &'a [Cell<i32>],
-    /// The slice of a panel that was packed last, and its origin and first step.
-    packed: &'a [Cell<i32>],
-    packed_from: Option<(i64, usize, usize)>,
-}
-
-impl<'a> Worker<'a> {
-    fn new(of: &'a Contraction, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Self {
-        let Blocking { width, span, height, steps, .. } = of.blocking;
-        Self {
-            of,
-            launch,
-            drain: of.outlet.open(launch, scratch, height),
-            point: smallvec![0; of.extents.len()],
-            block: (usize::MAX, 0..0),
-            row_offsets: scratch.take(height),
-            listed_at: 0,
-            partial: scratch.take(if steps < of.factors.depth.len() { span * height * width } else { 0 }),
-            packed: scratch.take(if let Panels::Packed(..) = of.panels { 0 } else { of.slice_len() }),
-            packed_from: None,
-        }
-    }
-
-    /// A slice of the panel at the current point, and the distance between its rows.
-    fn panel(&mut self, number: usize, slice: usize, steps: Range<usize>) -> (&'a [Cell<i32>], usize) {
-        let (of, point) = (self.of, &self.point);
-        match &of.panels {
-            Panels::Packed(buffer, groups) => (
-                &buffer.cells()
-                    [(groups.at(point) as usize + number) * of.panel_len() + slice * of.slice_len()..],
-                of.blocking.width,
-            ),
-            &Panels::InPlace(pitch) => {
-                let start = of.rhs_address.at(point) as usize + steps.start * pitch;
-                let (panel, width) = (&self.launch.operand(of.operands[1])[start..], of.blocking.width);
-                if (steps.len() - 1) * pitch + width <= panel.len() {
-                    return (panel, pitch);
-                }
-                // Whole vectors would run past the end of a borrowed operand.
-                let columns = of.columns(point);
-                for row in 0..steps.len() {
-                    memory::copy(&self.packed[row * width..][..columns], &panel[row * pitch..][..columns]);
-                }
-                (self.packed, width)
-            }
-            Panels::Packing => {
-                let key = (of.rhs_address.at(point), number, slice);
-                if self.packed_from.replace(key) != Some(key) {
-                    of.pack(self.launch, point, steps, self.packed);
-                }
-                (self.packed, of.blocking.width)
-            }
-        }
-    }
-
-    fn multiply(&mut self, group: usize, block: usize, panels: Range<usize>) {
-        let (of, launch) = (self.of, self.launch);
-        let (Factors { multiply, staging, row_address, depth, packer, .. }, width) =
-            (&of.factors, of.blocking.width);
-        if self.block.0 != block {
-            self.block = (block, of.blocking.block(block));
-            loops::place(&mut self.point, &of.groups, &of.extents, 0);
-            loops::place(&mut self.point, &of.rows, &of.extents, self.block.1.start);
-            loops::list(
-                &self.row_offsets[..self.block.1.len()],
-                row_address,
-                &self.point,
-                &of.rows,
-                &of.extents,
-            );
-            self.listed_at = row_address.at(&self.point);
-        }
-        let (rows, lhs) = (
-            self.block.1.clone(),
-            if staging.is_some() { launch.workspace.cells() } else { launch.operand(of.operands[0]) },
-        );
-        if rows.is_empty() {
-            return;
-        }
-        loops::place(&mut self.point, &of.groups, &of.extents, group);
-        let (row_offsets, group_offset) =
-            (&self.row_offsets[..rows.len()], (row_address.at(&self.point) - self.listed_at) as usize);
-        let ahead = match of.panels {
-            Panels::Packed(..) => of.slice_len(),
-            Panels::InPlace(_) => width,
-            Panels::Packing => 0,
-        };
-        for (slice, steps) in of.slices().enumerate() {
-            for number in panels.clone() {
-                self.point[of.column] = number * of.breadth();
-                let ((panel, panel_pitch), columns) =
-                    (self.panel(number, slice, steps.clone()), of.columns(&self.point));
-                let (is_first, is_last) = (steps.start == 0, steps.end == depth.len());
-                let partial = if is_first && is_last {
-                    &[]
-                } else {
-                    &self.partial[(number - panels.start) * rows.len() * width..]
-                };
-                let plain = || {
-                    Target::plain(
-                        cast(partial),
-                        width,
-                        (columns * of.factors.lanes).next_multiple_of(launch.level.vector_bytes() / 4),
-                    )
-                };
-                let outlet =
-                    if is_first || is_last { self.drain.target(&self.point, columns) } else { plain() };
-                let (start, start_pitch) = if is_first { (outlet.bias(), 0) } else { (partial, width) };
-                let correction = if packer.excess == 0 { &[] } else { &panel[steps.len() * width..] };
-                let (target, steps) = (if is_last { outlet } else { plain() }, steps.clone());
-                multiply(
-                    launch.level,
-                    &Multiplication {
-                        lhs,
-                        rows: row_offsets,
-                        offset: group_offset,
-                        depth,
-                        steps,
-                        panel,
-                        panel_pitch,
-                        ahead,
-                        start,
-                        start_pitch,
-                        correction,
-                        target,
-                    },
-                );
-                if is_last {
-                    self.drain.flush(&self.point, rows.len(), columns);
-                }
-            }
-        }
     }
 }

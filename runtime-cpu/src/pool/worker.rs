@@ -5,10 +5,11 @@ use std::cell::Cell;
 use smallvec::smallvec;
 use tensel_core::scalar::Scalar;
 
-use super::patches::{Band, HEIGHT, Patcher, Square};
+use super::Pool;
+use super::passes::Way;
+use super::patches::{Band, HEIGHT, Square};
 use super::shape::Column;
 use super::sweep::{GROUP, Manner, Sweep, Sweeper};
-use super::{Pool, Way};
 use crate::block::epilogue::Finisher;
 use crate::launch::Launch;
 use crate::loops::{self, Point};
@@ -31,7 +32,7 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(of: &'a Pool, launch: &'a Launch<'a>, scratch: &'a Scratch) -> Self {
-        let pitch = if let Way::TwoPasses(..) = of.way {
+        let pitch = if let Way::TwoPasses(..) = of.passes.way {
             (of.row.span(of.chunk) * of.row.pitch).next_multiple_of(LINE)
         } else {
             0
@@ -42,7 +43,7 @@ impl<'a> Worker<'a> {
             finishers: [of.epilogue.start(launch, scratch), of.epilogue.start(launch, scratch)],
             point: smallvec![0; of.extents.len()],
             pixels: 0,
-            between: scratch.take(of.height * pitch * of.size),
+            between: scratch.take(of.height * pitch * of.size()),
             pitch,
             down: scratch.take(of.down.len()),
             taps: scratch.take(of.down.len() * of.row.taps),
@@ -58,13 +59,11 @@ impl<'a> Worker<'a> {
             self.point[down] *= of.height;
             of.height.min(of.extents[down] - self.point[down])
         });
-        let is_made = match &of.way {
+        let is_made = match &of.passes.way {
             Way::OnePass => false,
-            Way::Patches(kernel, square, column, padding) => {
-                !self.patches(*kernel, *square, column, padding.cells(), rows)
-            }
-            Way::TwoPasses(sweep, column) => {
-                self.combine_down(*sweep, column.as_ref(), rows);
+            Way::Patches(square, column) => !self.patches(*square, column, rows),
+            Way::TwoPasses(column) => {
+                self.combine_down(of.passes.first.sweep, column.as_ref(), rows);
                 false
             }
         };
@@ -72,7 +71,7 @@ impl<'a> Worker<'a> {
             return;
         }
         for row in 0..rows {
-            match &of.way {
+            match &of.passes.way {
                 _ if is_made => {}
                 Way::TwoPasses(..) => self.combine_across(row),
                 _ => self.combine_directly(self.finishers[row % HEIGHT].block(&self.point)),
@@ -85,14 +84,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Gives whether it met a NaN that matters.
-    fn patches(
-        &self,
-        kernel: Patcher,
-        square: Square,
-        column: &Column,
-        padding: &[Cell<u8>],
-        rows: usize,
-    ) -> bool {
+    fn patches(&self, square: Square, column: &Column, rows: usize) -> bool {
         let (of, steps, point) = (self.of, [column.pitch, self.of.row.pitch], &self.point[..]);
         let inside = [column.inside(point, rows), of.row.inside(point, 0, 1, of.row.span(self.pixels))];
         let (origin, divisor) = (of.down.address.at(point), of.divisor.as_ref());
@@ -108,25 +100,25 @@ impl<'a> Worker<'a> {
             image: &Padded::new(self.launch.operand(of.operand), bytes),
             steps,
             inside,
-            padding,
+            padding: of.padded_row.cells(),
             padded_column: of.padded_column,
-            start: of.start,
+            start: of.passes.start,
             to: [self.finishers[0].block(point), self.finishers[1].block(point)],
             to_step: of.epilogue.step(column.down),
             rows,
-            ahead: of.pixels_ahead,
+            ahead: of.fetching.pixels,
             pixels: self.pixels,
             channels: of.row.channels,
             factors: divisor
                 .map(|divisor| (divisor.at(point), divisor.factors.address.steps[column.down] as usize)),
             output: divisor.and_then(|divisor| divisor.output),
         };
-        kernel(self.launch.level, &band)
+        (of.passes.first.patches)(self.launch.level, &band)
     }
 
     /// A sweep of one run of elements, with no taps.
     fn run(&self, to: &'a [Cell<u8>], len: usize, start: Scalar) -> Sweep<'a> {
-        let (manner, fetched) = (Manner::Plain, self.of.fetched);
+        let (manner, fetched) = (Manner::Plain, (self.of.fetching.rows, self.of.fetching.elements));
         Sweep {
             to,
             from: self.between,
@@ -150,14 +142,21 @@ impl<'a> Worker<'a> {
             &divisor.at(&self.point)[..if divisor.is_uniform { 1 } else { pixels }]
         });
         let (step, manner) = (of.row.stride * of.row.pitch, self.manner(pixels));
-        Sweep { pixels, step, manner, factors, fetched: (0, 0), ..self.run(to, of.row.channels, of.start) }
+        Sweep {
+            pixels,
+            step,
+            manner,
+            factors,
+            fetched: (0, 0),
+            ..self.run(to, of.row.channels, of.passes.start)
+        }
     }
 
     /// How to make so many pixels at once, from windows that lie inside their row.
     fn manner(&self, pixels: usize) -> Manner<'a> {
         let (of, width) = (self.of, self.of.row.taps);
-        match of.slides && pixels >= GROUP {
-            true => Manner::Sliding { width, inside: [0, pixels + width - 1], padding: of.start },
+        match of.passes.slides && pixels >= GROUP {
+            true => Manner::Sliding { width, inside: [0, pixels + width - 1], padding: of.passes.start },
             false => of.picks.as_ref().map_or(Manner::Plain, Manner::Picking),
         }
     }
@@ -167,13 +166,13 @@ impl<'a> Worker<'a> {
         let (of, point) = (self.of, &self.point[..]);
         let (pitch, span) = (of.row.pitch, of.row.span(self.pixels));
         let (valid, from) = (of.row.inside(point, 0, 1, span), |row: usize, pixel: usize| {
-            &self.between[(row * self.pitch + pixel * pitch) * of.size..]
+            &self.between[(row * self.pitch + pixel * pitch) * of.size()..]
         });
         for part in [0..valid.start, valid.end..span].into_iter().filter(|part| !part.is_empty()) {
             for row in 0..rows {
                 sweeper(
                     self.launch.level,
-                    &self.run(from(row, part.start), part.len() * pitch, of.paddings[of.down.len()]),
+                    &self.run(from(row, part.start), part.len() * pitch, of.paddings.of(of.down.len())),
                 );
             }
         }
@@ -181,19 +180,22 @@ impl<'a> Worker<'a> {
             return;
         }
         // The last pixel ends with its channels, which may be before the next would start.
-        let run = self.run(from(0, valid.start), (valid.len() - 1) * pitch + of.row.channels, of.paddings[0]);
+        let run =
+            self.run(from(0, valid.start), (valid.len() - 1) * pitch + of.row.channels, of.paddings.of(0));
         let origin = of.down.address.at(point) + (valid.start * pitch) as i64;
         let Some(column) = column else {
             let taps = of.down.inside(point, self.down);
             taps.iter().for_each(|tap| tap.set((origin + of.down.offsets[tap.get()]) as usize));
-            return self
-                .sweep_image(sweeper, Sweep { taps, start: of.paddings[of.down.len() - taps.len()], ..run });
+            return self.sweep_image(
+                sweeper,
+                Sweep { taps, start: of.paddings.of(of.down.len() - taps.len()), ..run },
+            );
         };
-        let (inside, padding) = (column.inside(point, rows), *of.paddings.get(1).unwrap_or(&run.start));
+        let (inside, padding) = (column.inside(point, rows), of.paddings.of(1));
         let manner = Manner::Sliding { width: column.taps, inside: [inside.start, inside.end], padding };
         let shared = GROUP - 1..column.taps;
         let start =
-            of.paddings[shared.len() - (inside.start.max(shared.start)..inside.end.min(shared.end)).len()];
+            of.paddings.of(shared.len() - (inside.start.max(shared.start)..inside.end.min(shared.end)).len());
         self.down[0].set(origin as usize);
         self.sweep_image(
             sweeper,
@@ -215,7 +217,7 @@ impl<'a> Worker<'a> {
         taps.iter()
             .enumerate()
             .for_each(|(tap, at)| at.set(row * self.pitch + tap * of.row.dilation * of.row.pitch));
-        (of.last)(self.launch.level, &Sweep { taps, ..sweep });
+        (of.passes.last.sweep)(self.launch.level, &Sweep { taps, ..sweep });
     }
 
     /// Runs a sweep whose taps are places in the image. They may be changed.
@@ -248,7 +250,7 @@ impl<'a> Worker<'a> {
                 1
             };
             let (across, mut count) = (row.inside(point, pixel * row.stride, row.dilation, row.taps), 0);
-            let start = of.paddings[of.down.len() * row.taps - rows.len() * across.len()];
+            let start = of.paddings.of(of.down.len() * row.taps - rows.len() * across.len());
             let manner = self.manner(if rows.is_empty() { 1 } else { pixels });
             let across = if let Manner::Sliding { .. } = manner { 0..1 } else { across };
             for down in rows {
@@ -258,13 +260,17 @@ impl<'a> Worker<'a> {
                     count += 1;
                 }
             }
-            let to = &to[pixel * row.channels * of.size..];
+            let to = &to[pixel * row.channels * of.size()..];
             let factors =
                 if whole.factors.len() > 1 { &whole.factors[pixel..][..pixels] } else { whole.factors };
             let is_uniform = factors.iter().all(|factor| factor.get() == factors[0].get());
             let factors = if is_uniform { &factors[..factors.len().min(1)] } else { factors };
-            let (taps, fetched) = (&self.taps[..count], (of.fetched.0 * across.len(), of.fetched.1));
-            self.sweep_image(of.last, Sweep { to, taps, start, pixels, manner, factors, fetched, ..whole });
+            let (taps, fetched) =
+                (&self.taps[..count], (of.fetching.rows * across.len(), of.fetching.elements));
+            self.sweep_image(
+                of.passes.last.sweep,
+                Sweep { to, taps, start, pixels, manner, factors, fetched, ..whole },
+            );
             pixel += pixels;
         }
     }

@@ -22,9 +22,15 @@ pub struct Worker<'a> {
     finishers: [Finisher<'a>; 2],
     /// Room for two rows of the source, in the type of the result.
     converted: [&'a [Cell<u8>]; 2],
-    /// Rows that have been resampled along their length, each with its chunk and its address in the source.
-    kept: [(Option<[usize; 2]>, &'a [Cell<u8>]); 2],
+    kept: [Kept<'a>; 2],
     point: Point,
+}
+
+/// A row that has been resampled along its length.
+struct Kept<'a> {
+    /// Its chunk, and its address in the source.
+    from: Option<[usize; 2]>,
+    row: &'a [Cell<u8>],
 }
 
 impl<'a> Worker<'a> {
@@ -37,7 +43,7 @@ impl<'a> Worker<'a> {
             launch,
             finishers: [of.epilogue.start(launch, scratch), of.epilogue.start(launch, scratch)],
             converted: [(); 2].map(|()| take(longest.unwrap_or(0))),
-            kept: [(); 2].map(|()| (None, take(of.chunk * of.channels))),
+            kept: [(); 2].map(|()| Kept { from: None, row: take(of.chunk * of.channels) }),
             point: smallvec![0; of.extents.len()],
         }
     }
@@ -85,7 +91,7 @@ impl<'a> Worker<'a> {
         let (of, level, columns) = (self.of, self.launch.level, &self.of.chunks[chunk]);
         match (of.interpolation, of.ty.is_float()) {
             (Interpolation::Nearest, _) if of.streams => {
-                let (from, row) = (&*self.source(taps[0], columns, 0), self.kept[0].1);
+                let (from, row) = (&*self.source(taps[0], columns, 0), self.kept[0].row);
                 vectorized!(level, |simd| {
                     columns.copy(simd, [row], from);
                     unrolled!(index in TO, stream_copy(simd, to[index].0, 0, row, 0, pixels * of.channels * of.ty.size()));
@@ -114,16 +120,17 @@ impl<'a> Worker<'a> {
             let from = [&*self.source(taps[0], columns, 0), &*self.source(taps[1], columns, 1)];
             return vectorized!(level, |simd| columns.blend_between::<_, T, TO>(simd, to, from, of.whole));
         }
-        if self.kept[1].0 == Some([chunk, taps[0]]) {
+        if self.kept[1].from == Some([chunk, taps[0]]) {
             self.kept.swap(0, 1);
         }
         for (side, tap) in taps.into_iter().enumerate() {
-            if self.kept[side].0.replace([chunk, tap]) != Some([chunk, tap]) {
-                let (row, from) = (self.kept[side].1, &*self.source(tap, columns, 0));
+            if self.kept[side].from.replace([chunk, tap]) != Some([chunk, tap]) {
+                let (row, from) = (self.kept[side].row, &*self.source(tap, columns, 0));
                 vectorized!(level, |simd| columns.blend::<_, T>(simd, row, from));
             }
         }
-        let (rows, len, size) = ([self.kept[0].1, self.kept[1].1], pixels * of.channels, of.element.size());
+        let (rows, len, size) =
+            ([self.kept[0].row, self.kept[1].row], pixels * of.channels, of.element.size());
         let next = taps[1].wrapping_add(of.next_row.unwrap_or(0) + columns.reach.start);
         let ahead = self.launch.operand::<u8>(of.operand).as_ptr().wrapping_add(next * size);
         let fetched = of.next_row.map_or(0, |_| columns.reach.len() * size);

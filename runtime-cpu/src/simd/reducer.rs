@@ -112,6 +112,16 @@ reducers! {
     Parity { i32, i64: |a, b| a ^ b; }
 }
 
+/// A reducer that takes every term for a number.
+pub struct Numbers<R>(std::marker::PhantomData<R>);
+
+impl<T: Lane, R: Reducer<T>> Reducer<T> for Numbers<R> {
+    #[inline(always)]
+    fn combine<S: Isa>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T> {
+        R::combine_numbers::<S>(a, b)
+    }
+}
+
 /// Combines `count` sets of vectors into `start`, each with its own. `terms` may be asked for a set twice.
 #[inline(always)]
 pub fn combine_all<S: Isa, T: Lane, R: Reducer<T>, const N: usize>(
