@@ -7,7 +7,9 @@ use std::io::Write as _;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tensel::{Device, Function, HostValue, Number, Program, Runtime, Tensor, View, ViewMut, files};
+use tensel::{
+    Device, Function, HostValue, Number, Program, Runtime, SparseTensor, Tensor, View, ViewMut, files,
+};
 
 const MEASURED: Duration = Duration::from_millis(500);
 
@@ -42,6 +44,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (program, mut values) = (Program::open(program)?, Vec::new());
     for path in paths {
         values.extend(files::read_arguments(Path::new(path), &program.signature(None)?[0][values.len()..])?);
+    }
+    for (value, ty) in values.iter_mut().zip(&program.signature(None)?[0]) {
+        if let Some(encoding) = ty.as_shaped().and_then(|shaped| shaped.encoding.as_ref()) {
+            *value = HostValue::Sparse(SparseTensor::from_entries(&*value.to_entries()?, encoding)?);
+        }
     }
     let function = Runtime::new(&Device::Cpu)?.load(&program, None)?;
     let inputs = Vec::from_iter(values.iter().map(View::from));

@@ -62,6 +62,10 @@ impl Method for Dots {
         "dot products"
     }
 
+    fn needs_slack(&self, _: usize) -> bool {
+        false
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         let (trips, len, rows) = (
             self.extents[self.along],
@@ -113,7 +117,12 @@ impl Batch<'_> {
         let (count, zero) = (to.len(), simd.splat(0_f32));
         let (starts, whole) =
             ([&self.starts[0][..count], &self.starts[1][..count]], (len - 1) / lanes * lanes);
-        let (tail, mut sums) = (simd.first::<f32>(len - whole), [zero; 16]);
+        // The last vector of a run overlaps the one before, so that nothing after the run is read.
+        let (last, tail, mut sums) = (
+            len.saturating_sub(lanes),
+            !simd.first::<f32>(if len < lanes { 0 } else { whole + lanes - len }),
+            [zero; 16],
+        );
         for first in simd.steps::<f32>(count) {
             for (index, sum) in (first..count).zip(&mut sums[..lanes]) {
                 let (first_a, first_b) = (starts[0][index].get() as usize, starts[1][index].get() as usize);
@@ -123,11 +132,13 @@ impl Batch<'_> {
                     unrolled!(line in VECTORS, simd.prefetch(ahead.wrapping_add(line * lanes)));
                     simd.prefetch(ahead.wrapping_add(len - 1));
                 });
+                let count = if VECTORS == 1 { len } else { lanes };
+                *sum = tail.select(
+                    simd.load_first(a, first_a + last, count) * simd.load_first(b, first_b + last, count),
+                    zero,
+                );
                 if VECTORS < LONG {
-                    let [a, b]: [[S::f32s; VECTORS]; 2] =
-                        [simd.load_strided(a, first_a, lanes), simd.load_strided(b, first_b, lanes)];
-                    *sum = tail.select(a[VECTORS - 1] * b[VECTORS - 1], zero);
-                    unrolled!(vector in VECTORS - 1, *sum = a[vector].mul_add(b[vector], *sum));
+                    unrolled!(vector in VECTORS - 1, *sum = simd.load(a, first_a + vector * lanes).mul_add(simd.load(b, first_b + vector * lanes), *sum));
                     continue;
                 }
                 let (mut parts, mut at) = ([zero; 4], 0);
@@ -143,7 +154,7 @@ impl Batch<'_> {
                     let at = at + vector * lanes;
                     parts[vector] = simd.load(a, first_a + at).mul_add(simd.load(b, first_b + at), parts[vector]);
                 });
-                parts[3] += tail.select(simd.load(a, first_a + whole) * simd.load(b, first_b + whole), zero);
+                parts[3] += *sum;
                 *sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
             }
             let totals = <Sum as Reducer<f32>>::across_each(

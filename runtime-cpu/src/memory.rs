@@ -149,14 +149,19 @@ impl<'a, T: Pod> Padded<'a, T> {
     pub fn new(operand: &'a [Cell<T>], range: Range<usize>) -> Self {
         match range.end + SLACK / size_of::<T>() <= operand.len() {
             true => Self::InPlace(&operand[range.start..]),
-            false => Self::copied(&operand[range.start..range.end.min(operand.len())]),
+            false => {
+                Self::of_parts(operand, [range.start].into_iter(), range.end.min(operand.len()) - range.start)
+            }
         }
     }
 
+    /// A copy of `len` elements from each of `starts` on, one part after another.
     #[cold]
-    fn copied(part: &[Cell<T>]) -> Self {
-        let buffer = Buffer::of::<T>(part.len()).expect("a task's part of an operand is small");
-        copy(&buffer.cells()[..part.len()], part);
+    pub fn of_parts(operand: &[Cell<T>], starts: impl ExactSizeIterator<Item = usize>, len: usize) -> Self {
+        let buffer = Buffer::of::<T>(starts.len() * len).expect("a task's part of an operand is small");
+        for (index, start) in starts.enumerate() {
+            copy(&buffer.cells()[index * len..][..len], &operand[start..][..len]);
+        }
         Self::Copied(buffer)
     }
 }

@@ -12,7 +12,7 @@ use crate::pool::Pool;
 use crate::relayout::Relayout;
 use crate::resample::Resize;
 use crate::scan::Scan;
-use crate::segmented::Segmented;
+use crate::segmented::{BlockRows, Segmented};
 use crate::softmax::Softmax;
 use crate::sort::Sort;
 use crate::stage::Staged;
@@ -56,7 +56,10 @@ fn tuned(preparation: &mut Preparation, nest: &Nest) -> Result<Choice> {
             None => boxed(Pool::new(preparation, nest, &window)?),
         },
         Structure::Contraction(contraction) => product(preparation, nest, &contraction)?,
-        Structure::Segmented => any_segmented(preparation, nest)?,
+        Structure::Segmented => match BlockRows::new(kernel, nest) {
+            None => any_segmented(preparation, nest)?,
+            blocks => boxed(blocks),
+        },
         Structure::Reduce => boxed(Softmax::new(nest)),
         Structure::Map | Structure::Ordered => None,
     })

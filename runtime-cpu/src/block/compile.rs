@@ -94,14 +94,15 @@ impl<'a> Compiler<'a> {
     pub fn compile(mut self) -> Program {
         let nest = self.nest;
         let stages = nest.folds.chunk_by(|a, b| a.stage == b.stage).map(|folds| self.stage(folds)).collect();
-        let (sweeping, single): (Vec<_>, Vec<_>) = nest.stores.iter().partition(|store| nest.sweeps(store));
-        let stores = single.into_iter().map(|store| self.store(store, all_of(0..nest.outer))).collect();
-        let sweeping = sweeping.into_iter().map(|store| self.store(store, all_of(0..nest.extents.len())));
-        let mut sweeping: Vec<_> = sweeping.collect();
+        // Traps come first, so that the last instruction may be aimed at the result.
         for trap in &nest.traps {
             let failed = self.node(trap.failed);
             self.emit(Action::Trap(trap.code), self.facts[failed], &[failed]);
         }
+        let (sweeping, single): (Vec<_>, Vec<_>) = nest.stores.iter().partition(|store| nest.sweeps(store));
+        let stores = single.into_iter().map(|store| self.store(store, all_of(0..nest.outer))).collect();
+        let sweeping = sweeping.into_iter().map(|store| self.store(store, all_of(0..nest.extents.len())));
+        let mut sweeping: Vec<_> = sweeping.collect();
         self.stepped.append(&mut sweeping);
         let (results, sweep) = self.end_pass();
         let mut program = Program { tile: self.tile, stages, results, sweep, stores, ..Program::default() };

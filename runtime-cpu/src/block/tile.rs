@@ -122,6 +122,15 @@ impl Tile {
         let block = BLOCK
             * match nodes {
                 1 if only_folds && !is_staged && extent <= 8 * BLOCK => 64,
+                // One operation from operands to the result needs no block at all.
+                2 | 3
+                    if nest.extents.len() == 1
+                        && nest.folds.is_empty()
+                        && loads.len() == nodes - 1
+                        && loads.iter().all(|(args, load)| args.is_empty() && load.address.steps == [1]) =>
+                {
+                    32
+                }
                 0..=4 => 8,
                 5..=16 if rescales => 6,
                 5..=16 => 3,

@@ -32,8 +32,8 @@ use worker::Worker;
 
 pub struct Contraction {
     operands: [usize; 2],
-    /// Whether each factor may be read past its end, to fill a lane or a vector.
-    overruns: [bool; 2],
+    /// Whether the left factor may be read past its end, to fill a lane.
+    overruns: bool,
     extents: Vec<usize>,
     groups: Vec<usize>,
     rows: Vec<usize>,
@@ -98,7 +98,7 @@ impl Contraction {
             Blocking::new(shape, [tiles::tallest(level, vectors), vectors * lanes], is_constant, streams);
         let mut contraction = Self {
             operands: [lhs, rhs].map(|factor| factor.access.operand),
-            overruns: [factors.staging.is_none() && nest.body[lhs.load].ty != ScalarType::F32, !in_place],
+            overruns: factors.staging.is_none() && factors.packer.has_gaps(),
             outlet: Outlet::new(
                 preparation,
                 nest,
@@ -193,8 +193,7 @@ impl Method for Contraction {
     }
 
     fn needs_slack(&self, operand: usize) -> bool {
-        self.outlet.addend() == Some(operand)
-            || (0..2).any(|side| self.overruns[side] && self.operands[side] == operand)
+        self.outlet.addend() == Some(operand) || (self.overruns && self.operands[0] == operand)
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {

@@ -60,6 +60,11 @@ impl Packer {
         Self { kernel, members, per_lane, column_step, zero_point, excess }
     }
 
+    /// Whether some lanes lack a member.
+    pub fn has_gaps(&self) -> bool {
+        self.members.contains(&None)
+    }
+
     pub fn pack(&self, level: Level, panel: &Panel) {
         (self.kernel)(level, self, panel);
     }
@@ -84,7 +89,7 @@ impl Packer {
                 for (member, offset) in members.iter().enumerate() {
                     let Some(offset) = offset else { continue };
                     let at = panel.origin + offset + column as i64 * column_step;
-                    let mut narrow = simd.load(from, at as usize);
+                    let mut narrow = simd.load_first(from, at as usize, from.len() - at as usize);
                     simd.prefetch_far(from.as_ptr().wrapping_add(at as usize + panel.pitch));
                     for lane in 1..if column_step == 1 { 0 } else { lanes.min(panel.columns - column) } {
                         narrow[lane] = from[(at + lane as i64 * column_step) as usize].get();
@@ -128,7 +133,8 @@ fn copy(level: Level, packer: &Packer, panel: &Panel) {
         let ahead = offsets.get(step + 12).copied().flatten().unwrap_or(*offset);
         for column in simd.steps::<i32>(columns) {
             simd.prefetch_far(from.as_ptr().wrapping_add((origin + ahead) as usize + column));
-            simd.store(to, step * pitch + column, simd.load(from, (origin + offset) as usize + column));
+            let at = (origin + offset) as usize + column;
+            simd.store(to, step * pitch + column, simd.load_first(from, at, from.len() - at));
         }
     })
 }
@@ -147,5 +153,5 @@ fn transpose(level: Level, packer: &Packer, panel: &Panel) {
         size: 4,
         streams: false,
     };
-    transposer(rows, columns, 4)(level, &brick);
+    brick.move_by(level, transposer(rows, columns, 4));
 }

@@ -16,6 +16,7 @@ use crate::contraction::fits_a_word;
 use crate::fused::Target;
 use crate::launch::{Launch, Method, Preparation};
 use crate::loops::{self, Point, inside};
+use crate::memory::Padded;
 use crate::outlet::Outlet;
 use crate::prelude::Tables;
 use crate::simd::Level;
@@ -30,6 +31,9 @@ const LONGEST_RUN: usize = 7;
 
 pub struct Depthwise {
     operand: usize,
+    /// The bytes of an element, and where those that a row of the result reads start and end.
+    size: usize,
+    reach: [i64; 2],
     extents: Vec<usize>,
     /// The loop along a row of the result, which the loop over channels follows, and those before it.
     along: usize,
@@ -198,7 +202,13 @@ impl Depthwise {
             && dilation.is_none();
         let chunk =
             if is_cut { width.div_ceil(8 * team::threads()).next_multiple_of(2 * PIXELS) } else { width };
+        let in_row = Vec::from_iter(
+            nest.extents.iter().enumerate().map(|(l, &extent)| if l < along { 1 } else { extent }),
+        );
+        let (least, greatest) = input.access.address.range(&in_row);
         Ok(Some(Self {
+            size: nest.body[input.load].ty.size(),
+            reach: [least, greatest + 1].map(|address| address - input.access.address.offset),
             is_large: preparation.kernel.operands[input.access.operand].len * nest.body[input.load].ty.size()
                 >= 16 * CACHED_BYTES,
             stacks: in_bytes && sliding.is_some(),
@@ -218,6 +228,18 @@ impl Depthwise {
         }))
     }
 
+    /// The part of the image under the row at `point`, and the address of that point in it.
+    #[inline(always)]
+    fn image<'a>(&self, launch: &Launch<'a>, point: &[usize]) -> (Padded<'a, u8>, i64) {
+        let (image, origin, size) =
+            (launch.operand(self.operand), self.taps.address.at(point), self.size as i64);
+        if launch.buffers[self.operand].has_slack() {
+            return (Padded::InPlace(image), origin);
+        }
+        let [first, end] = self.reach.map(|offset| ((origin + offset) * size).clamp(0, image.len() as i64));
+        (Padded::new(image, first as usize..end as usize), origin - first / size)
+    }
+
     /// Leaves only the taps that start a run.
     fn first_of_runs<'a>(&self, taps: &'a [Cell<usize>]) -> &'a [Cell<usize>] {
         let mut kept = 0;
@@ -232,6 +254,10 @@ impl Depthwise {
 impl Method for Depthwise {
     fn name(&self) -> &'static str {
         "depthwise convolution"
+    }
+
+    fn needs_slack(&self, operand: usize) -> bool {
+        self.outlet.addend() == Some(operand)
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {
@@ -254,7 +280,8 @@ impl Method for Depthwise {
                 for (row, chunk) in tasks.flatten().map(|item| loops::divided(item, chunks)) {
                     loops::place(&mut point, &self.others, &self.extents, row);
                     point[self.along] = 0;
-                    let (image, origin) = (launch.operand(self.operand), self.taps.address.at(&point));
+                    let (image, origin) = self.image(launch, &point);
+                    let image = &*image;
                     let taps = self.taps.inside(&point, taps);
                     let taps = if self.sliding.is_some() { taps } else { self.first_of_runs(taps) };
                     let weights = self.weights.get(0, self.weights.address.at(&point) as usize);

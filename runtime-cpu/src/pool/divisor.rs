@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use tensel_core::Result;
 use tensel_core::body::NodeId;
-use tensel_core::kernel::Nest;
+use tensel_core::kernel::{Nest, Source};
 use tensel_core::scalar::{BinaryOp, Op, Scalar, ScalarType};
 
 use super::shape::Row;
@@ -16,7 +17,7 @@ use crate::prelude::Tables;
 use crate::simd::rescale::Output;
 
 pub struct Divisor {
-    /// An `f32` for each pixel, or with an output, a word twice over.
+    /// An `f32` for each pixel, or with an output, two words: the fraction, and what is subtracted before it.
     pub factors: Tables,
     pub output: Option<Output>,
     pub is_uniform: bool,
@@ -62,28 +63,39 @@ impl Divisor {
     ) -> Result<Option<Self>> {
         let value =
             only_store(rest).map(|(_, value)| value).filter(|&value| rest.body[value].ty == ScalarType::I8);
-        let rescale = value.and_then(|value| Rescale::find(&rest.body, value)).filter(
-            |Rescale { args, output, .. }| {
-                is_supplied(rest, args[0])
-                    && args[1..].iter().all(|&node| is_per_pixel(rest, node, row))
-                    && [output.zero_point, output.least, output.greatest]
-                        .iter()
-                        .all(|&bound| i8::try_from(bound).is_ok())
-            },
-        );
-        let Some(Rescale { args: [_, scales @ ..], double_round, output }) = rescale else { return Ok(None) };
-        let (factors, mut known) = (Tables::new(preparation, rest, &scales, row.along)?, HashMap::new());
-        let mut replace = |(multiplier, shift): (&Cell<i32>, &Cell<i32>)| {
-            let scale = [multiplier.get(), shift.get()];
-            let fraction = *known.entry(scale).or_insert_with(|| fraction(scale, double_round, largest));
-            fraction.inspect(|fraction| multiplier.set(fraction * 0x1_0001)).is_some()
+        let Some(Rescale { args: [scaled, multiplier, shift], double_round, output }) =
+            value.and_then(|value| Rescale::find(&rest.body, value))
+        else {
+            return Ok(None);
         };
-        if !factors.are_constant()
-            || !factors.get(0, 0)[..factors.len()].iter().zip(factors.get(1, 0)).all(&mut replace)
+        let [sum, offset] =
+            pattern::binary(&rest.body, scaled, BinaryOp::Sub).unwrap_or([scaled, rest.body.constant(0)]);
+        let nodes = [multiplier, shift, offset];
+        if !is_supplied(rest, sum)
+            || !nodes.iter().all(|&node| is_per_pixel(rest, node, row))
+            || [output.zero_point, output.least, output.greatest]
+                .iter()
+                .any(|&bound| i8::try_from(bound).is_err())
         {
             return Ok(None);
         }
-        rest.stores[0].value = rest.body.source(ScalarType::I8, tensel_core::kernel::Source::Folded(0), &[]);
+        let (factors, mut known) = (Tables::new(preparation, rest, &nodes, row.along)?, HashMap::new());
+        let replace = |at: usize| {
+            let key @ [multiplier, shift, offset] =
+                [0, 1, 2].map(|table| factors.get::<i32>(table, at)[0].get());
+            let find = || fraction([multiplier, shift], double_round, -largest - offset..=largest - offset);
+            let words = |fraction: i32| bytemuck::cast::<_, i32>([fraction as i16, offset as i16]);
+            (-largest..=largest).contains(&offset)
+                && known
+                    .entry(key)
+                    .or_insert_with(find)
+                    .inspect(|&fraction| factors.get(0, at)[0].set(words(fraction)))
+                    .is_some()
+        };
+        if !factors.are_constant() || !(0..factors.len()).all(replace) {
+            return Ok(None);
+        }
+        rest.stores[0].value = rest.body.source(ScalarType::I8, Source::Folded(0), &[]);
         Ok(Some(Self { factors, output: Some(output), is_uniform: false }))
     }
 
@@ -94,8 +106,8 @@ impl Divisor {
     }
 }
 
-/// A multiple of 2^-15 that scales every sum up to `largest` just as the multiplier and the shift do.
-fn fraction([multiplier, shift]: [i32; 2], double_round: bool, largest: i32) -> Option<i32> {
+/// A multiple of 2^-15 that scales all `sums` just as the multiplier and the shift do.
+fn fraction([multiplier, shift]: [i32; 2], double_round: bool, mut sums: RangeInclusive<i32>) -> Option<i32> {
     let fraction = match multiplier {
         0 => return Some(0),
         _ => (multiplier.checked_shr(shift.wrapping_sub(15) as u32)? + 1).clamp(0, i16::MAX.into()),
@@ -103,7 +115,5 @@ fn fraction([multiplier, shift]: [i32; 2], double_round: bool, largest: i32) -> 
     let exact = |sum: i32| {
         Op::ApplyScale { double_round }.eval(ScalarType::I32, &[sum, multiplier, shift].map(Scalar::from))
     };
-    (-largest..=largest)
-        .all(|sum| exact(sum) == ((sum * fraction + (1 << 14)) >> 15).into())
-        .then_some(fraction)
+    sums.all(|sum| exact(sum) == ((sum * fraction + (1 << 14)) >> 15).into()).then_some(fraction)
 }

@@ -50,12 +50,13 @@ pub struct Pool {
     height: usize,
     chunk: usize,
     down: Taps,
+    /// The offsets of all taps, if a sweep takes each and none is ever outside the image.
+    unguarded: Option<Vec<i64>>,
     passes: Passes,
     /// For the first pass.
     paddings: Paddings,
-    /// For patches: a row of padding, and a whole column of a window of it, combined.
+    /// For patches: a row of padding.
     padded_row: Buffer,
-    padded_column: Scalar,
     picks: Option<Picks>,
     fetching: Fetching,
     divisor: Option<Divisor>,
@@ -90,9 +91,12 @@ impl Fetching {
 }
 
 /// The pixels of a row that are made at a time. The last of them are no fewer than a patch has.
-fn chunk(row: &Row, width: usize, passes: &Passes) -> usize {
+fn chunk(row: &Row, [rows, width]: [usize; 2], passes: &Passes) -> usize {
     let room = (ROW_BYTES / (row.pitch * passes.first.ty.size())).saturating_sub(row.span(1)) / row.stride;
     let most = (room * if let Way::TwoPasses(_) = passes.way { 1 } else { 4 }).max(4 * row.span(1));
+    // A tall window reads much for each pixel.
+    let most =
+        most.min((8 * ROW_BYTES * GROUP / (rows * row.pitch * passes.first.ty.size())).max(4 * row.span(1)));
     let mut candidates = even_part(width, most).next_multiple_of(GROUP)..width;
     candidates.find(|chunk| !(1..patches::WIDTH).contains(&(width % chunk))).unwrap_or(width)
 }
@@ -109,13 +113,13 @@ impl Pool {
         let Some(passes) = Passes::new(level, nest, window, &row, (&down, rows)) else { return Ok(None) };
         let Some(identity) = op.identity(passes.first.ty) else { return Ok(None) };
         let (chunk, taps, ty) =
-            (chunk(&row, nest.extents[row.along], &passes), rows * row.taps, passes.last.ty);
+            (chunk(&row, [rows, nest.extents[row.along]], &passes), rows * row.taps, passes.last.ty);
 
         let mut rest = epilogue::remainder(nest);
-        let largest = (128 + window.input.zero_point.abs() as i32).saturating_mul(taps as i32);
+
         let divisor = match (op, ty, &passes.way) {
             (BinaryOp::Add, ScalarType::I16, Way::Patches(..)) => {
-                Divisor::of_words(preparation, &mut rest, &row, largest)?
+                Divisor::of_words(preparation, &mut rest, &row, 128 * taps as i32)?
             }
             (BinaryOp::Add, ..) => Divisor::of_floats(preparation, &mut rest, &row)?,
             _ => None,
@@ -142,7 +146,12 @@ impl Pool {
             padded_len,
             nest.constant_fill(window.input.load).unwrap_or(Scalar::zero(image.ty)),
         );
-        let down_only = Paddings::new(nest, window, identity, rows);
+        let paddings = Paddings::new(
+            nest,
+            window,
+            identity,
+            if let Way::TwoPasses(_) = passes.way { rows } else { taps },
+        );
         Ok(Some(Self {
             operand: input.operand,
             input_size: image.ty.size(),
@@ -158,12 +167,9 @@ impl Pool {
                 input.guards.iter().filter(|&guard| Some(guard) != row.guard.as_ref()),
             ),
             padded_row,
-            padded_column: down_only.of(rows),
-            paddings: if let Way::TwoPasses(_) = passes.way {
-                down_only
-            } else {
-                Paddings::new(nest, window, passes.start, taps)
-            },
+            unguarded: (input.guards.is_empty() && !passes.slides && matches!(passes.way, Way::OnePass))
+                .then(|| loops::offsets(&Vec::from_iter(nest.inner()), &nest.extents, &input.address.steps)),
+            paddings,
             picks: Picks::new(level, row.channels * ty.size(), row.stride * row.pitch * ty.size()),
             fetching: Fetching::new(input, [image.len, image.ty.size()], &row, (&down, rows), &passes.way),
             passes,

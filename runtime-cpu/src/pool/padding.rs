@@ -3,18 +3,19 @@
 use tensel_core::kernel::{Nest, Window};
 use tensel_core::scalar::Scalar;
 
-/// For each count, a start combined with that many elements of padding.
+/// For each count, that many elements of padding combined.
 pub struct Paddings(Vec<Scalar>);
 
 impl Paddings {
-    /// Up to `most` of them, in the type of `start`.
-    pub fn new(nest: &Nest, window: &Window, start: Scalar, most: usize) -> Self {
-        let fill = nest.constant_fill(window.input.load).map(|fill| window.input.cast.eval(fill, start.ty()));
+    /// Up to `most` of them, in the type of `identity`.
+    pub fn new(nest: &Nest, window: &Window, identity: Scalar, most: usize) -> Self {
+        let fill =
+            nest.constant_fill(window.input.load).map(|fill| window.input.cast.eval(fill, identity.ty()));
         let next = |&sum: &Scalar| Some(window.combine.eval(sum, fill?));
-        Self(std::iter::successors(Some(start), next).take(most + 1).collect())
+        Self(std::iter::successors(Some(identity), next).take(most + 1).collect())
     }
 
-    /// An image with no padding gives the start for any count.
+    /// An image with no padding gives the identity for any count.
     #[inline]
     pub fn of(&self, count: usize) -> Scalar {
         *self.0.get(count).unwrap_or(&self.0[0])

@@ -1,7 +1,7 @@
 //! Chooses the passes of a pooling, and their kernels.
 
 use tensel_core::kernel::{Nest, Window};
-use tensel_core::scalar::{BinaryOp, Scalar, ScalarType};
+use tensel_core::scalar::{BinaryOp, Scalar};
 
 use super::kernels::Kernels;
 use super::patches::{self, Square};
@@ -14,8 +14,8 @@ pub struct Passes {
     /// They are the same if there is only one.
     pub first: Kernels,
     pub last: Kernels,
-    /// What each result starts from: the identity, less the zero points.
-    pub start: Scalar,
+    /// In the last pass's type.
+    pub identity: Scalar,
     /// Whether neighbouring windows along a row share their columns in the last sweep.
     pub slides: bool,
 }
@@ -37,13 +37,12 @@ impl Passes {
         (down, rows): (&[usize], usize),
     ) -> Option<Self> {
         let &Window { combine: op, ref input, .. } = window;
-        let (from, taps, has_zero_point) = (nest.body[input.load].ty, rows * row.taps, input.zero_point != 0);
+        let (from, taps) = (nest.body[input.load].ty, rows * row.taps);
         // A long reduction of whole rows reads memory in a better order as such.
         let is_reduction =
             rows == 1 && row.taps > 16 && row.stride >= row.taps && input.access.guards.is_empty();
-        let takes_zero_point = op == BinaryOp::Add && from == ScalarType::I8 && input.zero_point.abs() <= 128;
         if is_reduction
-            || (has_zero_point && !takes_zero_point)
+            || input.zero_point != 0
             || nest.body[nest.folds[0].term].ty.size() > 4
             || rows > 1 << 16
         {
@@ -67,20 +66,19 @@ impl Passes {
                 column.taps >= 3 && column.stride == 1 && nest.extents[column.down] >= GROUP
             })),
         };
-        // A byte less its zero point may be twice as large.
-        let find =
-            |from, taps: usize| Kernels::find(op, from, input.cast, taps << usize::from(has_zero_point));
+        let find = |from, taps| Kernels::find(op, from, input.cast, taps);
         let (first, last) = match way {
             Way::TwoPasses(_) => {
                 find(from, rows).and_then(|first| Some((first, find(first.ty, row.taps)?)))?
             }
             _ => find(from, taps).map(|only| (only, only))?,
         };
-        let start = if has_zero_point {
-            Scalar::from_i64(last.ty, -input.zero_point * taps as i64)
-        } else {
-            op.identity(last.ty)?
-        };
-        Some(Self { slides: slides && !matches!(way, Way::Patches(..)), way, first, last, start })
+        Some(Self {
+            slides: slides && !matches!(way, Way::Patches(..)),
+            way,
+            identity: op.identity(last.ty)?,
+            first,
+            last,
+        })
     }
 }

@@ -46,7 +46,7 @@ pub struct Band<'a> {
     /// A row of what is outside, and a whole column of a window of that, combined.
     pub padding: &'a [Cell<u8>],
     pub padded_column: Scalar,
-    pub start: Scalar,
+
     /// Where the even and the odd rows go, if each is `to_step` bytes after the one before.
     pub to: [&'a [Cell<u8>]; HEIGHT],
     pub to_step: usize,
@@ -81,8 +81,7 @@ fn walk<S: Isa, W: Widen, R: Reducer<W::To>, const ROWS: usize, const STRIDE: us
     let (&Band { steps, inside: [ref rows, ref columns], pixels, channels, .. }, join) =
         (band, R::combine_numbers::<S>);
     let (last, is_three) = (channels.saturating_sub(simd.lanes::<W::To>()), ROWS - STRIDE == 3);
-    let (outside, start) =
-        (simd.splat(lane_of::<W::To>(band.padded_column)), simd.splat(lane_of::<W::To>(band.start)));
+    let outside = simd.splat(lane_of::<W::To>(band.padded_column));
     let mut probes = [R::probe::<S>(simd.splat(W::To::default()), outside); ROWS];
     for top in Steps::new(band.rows, HEIGHT) {
         let (mut memories, mut starts) = ([cast::<u8, W::From>(band.padding); ROWS], [0; ROWS]);
@@ -114,13 +113,10 @@ fn walk<S: Isa, W: Widen, R: Reducer<W::To>, const ROWS: usize, const STRIDE: us
                     };
                 });
                 unrolled!(y in HEIGHT, if let Some((to, factors)) = to[y] {
-                    let mut totals = [start; PIXELS];
+                    let mut totals = [outside; PIXELS];
                     unrolled!(pixel in PIXELS, {
                         let window = &combined[y][pixel * STRIDE..];
                         totals[pixel] = if is_three { join(join(window[0], window[1]), window[2]) } else { join(window[0], window[1]) };
-                        if is_narrow_sum::<W>() {
-                            totals[pixel] = join(totals[pixel], start);
-                        }
                     });
                     finish::<S, W, PIXELS>(simd, band, totals, (to, first * channels + channel), factors.map(|factors| &factors[first..][..PIXELS]));
                 });
@@ -130,11 +126,6 @@ fn walk<S: Isa, W: Widen, R: Reducer<W::To>, const ROWS: usize, const STRIDE: us
     let mut are_numbers = true;
     unrolled!(y in ROWS, are_numbers &= probes[y].simd_eq(probes[y]).all_true());
     R::MINDS_NAN && !are_numbers
-}
-
-/// Whether bytes are added up in words. Only those sums have a start.
-const fn is_narrow_sum<W: Widen>() -> bool {
-    size_of::<W::From>() == 1 && size_of::<W::To>() == 2
 }
 
 #[inline(always)]
@@ -147,9 +138,12 @@ fn finish<S: Isa, W: Widen, const PIXELS: usize>(
 ) {
     let (channels, lanes) = (band.channels, simd.lanes::<W::To>());
     match (factors, band.output) {
-        (Some(factors), Some(Output { zero_point, least, greatest })) if is_narrow_sum::<W>() => {
+        (Some(factors), Some(Output { zero_point, least, greatest }))
+            if size_of::<W::From>() < size_of::<W::To>() && size_of::<W::To>() == 2 =>
+        {
             return unrolled!(pixel in PIXELS, {
-                let scaled = simd.multiply_fractions(totals[pixel].bitcast(), simd.splat(factors[pixel].get()).bitcast());
+                let [fraction, offset] = bytemuck::cast::<_, [i16; 2]>(factors[pixel].get());
+                let scaled = simd.multiply_fractions(totals[pixel].bitcast::<S::i16s>() - offset, simd.splat(fraction));
                 let words = (scaled + zero_point as i16).max(least as i16).min(greatest as i16);
                 simd.store_first(to, at + pixel * channels, channels.min(lanes), words.narrow(words).bitcast());
             });

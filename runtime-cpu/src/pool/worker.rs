@@ -13,7 +13,7 @@ use super::sweep::{GROUP, Manner, Sweep, Sweeper};
 use crate::block::epilogue::Finisher;
 use crate::launch::Launch;
 use crate::loops::{self, Point};
-use crate::memory::{LINE, Padded, Scratch};
+use crate::memory::{LINE, Padded, SLACK, Scratch};
 
 pub struct Worker<'a> {
     of: &'a Pool,
@@ -101,8 +101,7 @@ impl<'a> Worker<'a> {
             steps,
             inside,
             padding: of.padded_row.cells(),
-            padded_column: of.padded_column,
-            start: of.passes.start,
+            padded_column: of.paddings.of(column.taps),
             to: [self.finishers[0].block(point), self.finishers[1].block(point)],
             to_step: of.epilogue.step(column.down),
             rows,
@@ -148,7 +147,7 @@ impl<'a> Worker<'a> {
             manner,
             factors,
             fetched: (0, 0),
-            ..self.run(to, of.row.channels, of.passes.start)
+            ..self.run(to, of.row.channels, of.passes.identity)
         }
     }
 
@@ -156,7 +155,7 @@ impl<'a> Worker<'a> {
     fn manner(&self, pixels: usize) -> Manner<'a> {
         let (of, width) = (self.of, self.of.row.taps);
         match of.passes.slides && pixels >= GROUP {
-            true => Manner::Sliding { width, inside: [0, pixels + width - 1], padding: of.passes.start },
+            true => Manner::Sliding { width, inside: [0, pixels + width - 1], padding: of.passes.identity },
             false => of.picks.as_ref().map_or(Manner::Plain, Manner::Picking),
         }
     }
@@ -228,17 +227,29 @@ impl<'a> Worker<'a> {
         if launch.buffers[self.of.operand].has_slack() {
             return sweeper(launch.level, &Sweep { from: image, ..sweep });
         }
-        let reach = sweep.reach();
-        sweep.taps.iter().for_each(|tap| tap.set(tap.get().wrapping_sub(reach.start)));
-        sweeper(
-            launch.level,
-            &Sweep { from: &Padded::new(image, reach.start * size..reach.end * size), ..sweep },
-        );
+        let (reach, run) = (sweep.reach(), Sweep { taps: &[Cell::new(0)], ..sweep }.reach());
+        let overruns = reach.end * size + SLACK > image.len();
+        // Taps that are far apart are copied one by one.
+        let from = if overruns && run.start == 0 && 2 * sweep.taps.len() * run.end < reach.len() {
+            let starts =
+                sweep.taps.iter().enumerate().map(|(index, tap)| tap.replace(index * run.end) * size);
+            Padded::of_parts(image, starts, run.end * size)
+        } else {
+            sweep.taps.iter().for_each(|tap| tap.set(tap.get().wrapping_sub(reach.start)));
+            Padded::new(image, reach.start * size..reach.end * size)
+        };
+        sweeper(launch.level, &Sweep { from: &from, ..sweep });
     }
 
     /// Makes a row of results from the image: at once where the windows lie inside it, else pixel by pixel.
     fn combine_directly(&self, to: &'a [Cell<u8>]) {
         let (of, point, whole) = (self.of, &self.point[..], self.results(to));
+        if let Some(offsets) = &of.unguarded {
+            let (origin, taps) = (of.down.address.at(point), &self.taps[..offsets.len()]);
+            taps.iter().zip(offsets).for_each(|(tap, offset)| tap.set((origin + offset) as usize));
+            let fetched = (of.fetching.rows * of.row.taps, of.fetching.elements);
+            return self.sweep_image(of.passes.last.sweep, Sweep { taps, fetched, ..whole });
+        }
         let (row, rows, origin) = (&of.row, of.down.inside(point, self.down), of.down.address.at(point));
         let [left, right] =
             [0, row.span(1) - 1].map(|offset| row.inside(point, offset, row.stride, whole.pixels));

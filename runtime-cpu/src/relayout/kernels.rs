@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::memory::{self, Elements, LINE};
+use crate::memory::{self, Elements, LINE, Padded, SLACK};
 use crate::simd::stream::{stream_copy, stream_line};
 use crate::simd::*;
 
@@ -34,6 +34,32 @@ pub struct Brick<'a> {
 pub type Mover = fn(Level, &Brick);
 
 impl Brick<'_> {
+    /// Runs a mover that may read whole vectors past the last element, even if the source has no slack.
+    #[inline]
+    pub fn move_by(&self, level: Level, mover: Mover) {
+        let reach = self.axes.map(|axis| (axis.len as i64 - 1) * axis.from);
+        let [first, last] = [i64::min, i64::max]
+            .map(|side| (self.from_at + reach.iter().map(|&reach| side(reach, 0)).sum::<i64>()) as usize);
+        let (end, [_, rows, columns]) = (last + self.size, self.axes);
+        // A transposition of long rows reads nothing else.
+        let is_exact = rows.from == self.size as i64
+            && rows.len * self.size >= LINE
+            && columns.from > 4 * self.size as i64;
+        let bytes = self.axes.iter().map(|axis| axis.len).product::<usize>() * self.size;
+        match () {
+            () if end + SLACK <= self.from.len() || is_exact => mover(level, self),
+            () if end - first > 16 * bytes => move_elements(level, self),
+            () => mover(
+                level,
+                &Brick {
+                    from: &Padded::new(self.from, first..end),
+                    from_at: self.from_at - first as i64,
+                    ..*self
+                },
+            ),
+        }
+    }
+
     /// Calls `each` with the start of every row on both sides.
     #[inline(always)]
     fn for_rows(&self, mut each: impl FnMut(usize, usize)) {

@@ -12,7 +12,7 @@ use tensel_core::scalar::Scalar;
 
 use crate::launch::{Launch, Method};
 use crate::loops::even_part;
-use crate::memory::Padded;
+
 use crate::memory::{self, LINE};
 use crate::simd::stream::outgrows_cache;
 use crate::team::Team;
@@ -190,14 +190,7 @@ impl Move {
                 axes[index].len = self.brick[index].min(self.axes[index].len - trip * self.brick[index]);
             }
         }
-        let reach = axes.map(|axis| (axis.len as i64 - 1) * axis.from);
-        let [first, last] =
-            [i64::min, i64::max].map(|side| from_at + reach.iter().map(|&reach| side(reach, 0)).sum::<i64>());
-        let from = &Padded::new(from, first as usize..last as usize + self.size);
-        (self.mover)(
-            launch.level,
-            &Brick { from, to, from_at: from_at - first, to_at, axes, size: self.size, streams },
-        );
+        Brick { from, to, from_at, to_at, axes, size: self.size, streams }.move_by(launch.level, self.mover);
     }
 }
 

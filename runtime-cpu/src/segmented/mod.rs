@@ -4,6 +4,7 @@
 //! that lie wholly inside it. Only a long segment is cut. Its pieces are put together afterwards, in order, so it
 //! is shared and results do not vary.
 
+mod blocks;
 mod diagonals;
 mod terms;
 
@@ -21,6 +22,7 @@ use crate::launch::{Launch, Method};
 use crate::loops::Point;
 use crate::memory::{self, Buffer, LINE};
 use crate::team::Team;
+pub use blocks::BlockRows;
 use diagonals::Diagonals;
 use terms::{Batch, Terms};
 
@@ -132,7 +134,7 @@ impl Method for Segmented {
     }
 
     fn needs_slack(&self, operand: usize) -> bool {
-        self.terms.dense.contains(&operand)
+        self.terms.dense.contains(&operand) && !self.bytes.is_multiple_of(LINE)
     }
 
     fn run(&self, launch: &Launch, team: &mut Team) {

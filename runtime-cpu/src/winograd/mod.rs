@@ -298,6 +298,13 @@ impl Method for Winograd {
         self.direct.workspace()
     }
 
+    fn needs_slack(&self, operand: usize) -> bool {
+        let is_ragged = !self.shape.inputs.is_multiple_of(LINE / 4);
+        (is_ragged && operand == self.shape.operand)
+            || self.outlet.addend() == Some(operand)
+            || self.direct.needs_slack(operand)
+    }
+
     fn run(&self, launch: &Launch, team: &mut Team) {
         if self.scanned.is_some_and(|len| has_extremes(launch, self.shape.operand, len)) {
             return self.direct.run(launch, team);

@@ -64,19 +64,24 @@ pub fn sliding(case: &Case, rng: &mut Rng, position: usize, tap: usize) -> (Affi
     (index, extent.max(1) as usize)
 }
 
-/// Scales a sum of bytes as TOSA's average does, by a count that changes along loops 1 and 2.
+/// Takes the zero points from a sum of bytes and scales it as TOSA's average does, by a count that changes along loops 1 and 2.
 fn average_of_bytes(case: &mut Case, sum: NodeId) -> NodeId {
     let (rng, taps) = (&mut case.rng.fork(), case.nest.inner_points() as i64);
     let counts: Vec<i64> =
         (0..case.nest.extents[1] * case.nest.extents[2]).map(|_| rng.i64(1..=taps)).collect();
     let bits = |count: i64| 64 - (count - 1).leading_zeros();
-    let scales: [&dyn Fn(i64) -> i32; 2] =
-        [&|count| ((((1 << 30) + 1) << bits(count)) / count) as i32, &|count| 30 + bits(count) as i32];
-    let [multiplier, shift] = scales.map(|scale| {
+    let zero_point = pick(rng, &[0, -128, 127, 5]);
+    let scales: [&dyn Fn(i64) -> i32; 3] = [
+        &|count| ((((1 << 30) + 1) << bits(count)) / count) as i32,
+        &|count| 30 + bits(count) as i32,
+        &|count| count as i32 * zero_point,
+    ];
+    let [multiplier, shift, offset] = scales.map(|scale| {
         let table = case.operand(Usage::Constant, counts.iter().map(|&count| scale(count).into()));
         let address = case.affine(0, &[(1, case.nest.extents[2]), (2, 1)]);
         case.load_or(Access::plain(table, address), false.into())
     });
+    let sum = if zero_point == 0 { sum } else { case.binary(Sub, sum, offset) };
     let scaled = case.nest.body.apply(Op::ApplyScale { double_round: false }, &[sum, multiplier, shift]);
     let shifted = case.with_constant(Add, scaled, rng.i32(-128..128));
     let raised = case.with_constant(Max, shifted, pick(rng, &[-128, -20]));
@@ -97,10 +102,7 @@ fn pool(mut case: Case, sliding: [(Affine, usize); 2]) -> &'static str {
             .write(&mut case.data[image.operand], rng.usize(..case.operands[image.operand].len));
     }
     let pixel = case.load_or(image, if rng.bool() { op.identity(ty).unwrap() } else { random(rng, ty) });
-    let mut term = case.cast(pixel, if op == Add && !ty.is_float() { I32 } else { ty.arithmetic() });
-    if (op, ty) == (Add, I8) {
-        term = case.with_constant(Sub, term, pick(rng, &[0, -128, 127, 5]));
-    }
+    let term = case.cast(pixel, if op == Add && !ty.is_float() { I32 } else { ty.arithmetic() });
     let mut result = case.reduce(0, op, term);
     if op == Add && ty.is_float() {
         let (l, constant) = (rng.usize(1..=2), case.nest.body.constant(9_f32));

@@ -368,3 +368,27 @@ fn sparse_products_along_diagonals() {
         case.check()
     });
 }
+
+#[test]
+fn sparse_blocks_times_dense_matrices() {
+    expect_mostly("product of blocks", 60, |rng| {
+        let lengths = Vec::from_iter((0..rng.usize(2..30)).map(|_| pick(rng, &[0, 0, 1, 3, 9, 20, 20, 600])));
+        let (entries, width) = (lengths.iter().sum::<usize>() + 2, pick(rng, &[3, 16, 21, 32, 50]));
+        let [rows, depth] = [(); 2].map(|()| pick(rng, &[2, 3, 4, 6]));
+        let mut case = Case::new(rng, &[lengths.len(), rows, width], &[entries, depth]);
+        case.segment(&lengths);
+        let value = case.load(Usage::Read, F32, pick(rng, &[&[3, 1, 4], &[3, 4, 1]]));
+        let block = case.load_values(Usage::Read, 3, (0..entries).map(|_| Scalar::from(rng.i32(-1..11))));
+        let first = case.with_constant(Mul, block, depth as i32);
+        let within = Source::Index(case.affine(0, &[(4, 1)]));
+        let within = case.nest.body.source(I32, within, &[]);
+        let row = case.binary(Add, first, within);
+        let dense = case.gather(F32, row, 10 * depth, &[2]);
+        let term = case.binary(Mul, value, dense);
+        let init =
+            if rng.bool() { case.load(Usage::Read, F32, &[0, 1, 2]) } else { case.nest.body.constant(0_f32) };
+        let sum = case.fold(0, Step::Combine(Add), init, term);
+        case.store(sum, &[0, 1, 2]);
+        case.check()
+    });
+}
