@@ -75,7 +75,7 @@ impl Buffer {
     /// then keep their lines, whatever the size of the tensor that was here before.
     pub(crate) fn use_middle(&mut self, len: usize) {
         let skipped = |len: usize| (self.capacity - len) / 2 / LINE * LINE;
-        if len <= self.capacity && self.has_slack() {
+        if len != self.len && len <= self.capacity && self.has_slack() {
             // SAFETY: both starts are inside the capacity, and leave their lengths room in it.
             self.start = unsafe { self.start.sub(skipped(self.len)).add(skipped(len)) };
             (self.len, self.reach) = (len, len + SLACK);

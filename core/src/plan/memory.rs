@@ -16,13 +16,17 @@ pub struct Buffer<M>(Option<Arc<Block<M>>>);
 type FreeList<M> = Mutex<Vec<Arc<Block<M>>>>;
 
 struct Block<M> {
-    memory: M,
+    memory: Apart<M>,
     capacity: usize,
     /// Breaks ties, so that every call picks the same buffers.
     serial: u64,
     last_call: u64,
     home: Weak<FreeList<M>>,
 }
+
+/// On cache lines of its own. Other threads read it as kernels run, and the counts beside it change all the time.
+#[repr(align(64))]
+struct Apart<M>(M);
 
 impl<M> Drop for Buffer<M> {
     // If the last two holders let go at the same moment, the memory is simply freed.
@@ -44,7 +48,13 @@ impl<M> Clone for Buffer<M> {
 impl<M> Buffer<M> {
     /// Wraps `capacity` bytes that belong to no pool.
     pub fn new(memory: M, capacity: usize) -> Self {
-        Self(Some(Arc::new(Block { memory, capacity, serial: u64::MAX, last_call: 0, home: Weak::new() })))
+        Self(Some(Arc::new(Block {
+            memory: Apart(memory),
+            capacity,
+            serial: u64::MAX,
+            last_call: 0,
+            home: Weak::new(),
+        })))
     }
 
     /// A new buffer on `backend`, with a copy of `bytes`.
@@ -56,7 +66,7 @@ impl<M> Buffer<M> {
 
     /// The backend's own buffer.
     pub fn memory(&self) -> &M {
-        &self.block().memory
+        &self.block().memory.0
     }
 
     /// Its bytes, which may be more than its tensor's.
@@ -103,7 +113,7 @@ impl<M> Pool<M> {
             None => {
                 self.serial += 1;
                 let (serial, home) = (self.serial, Arc::downgrade(&self.free));
-                Arc::new(Block { memory: allocate()?, capacity: bytes, serial, last_call: 0, home })
+                Arc::new(Block { memory: Apart(allocate()?), capacity: bytes, serial, last_call: 0, home })
             }
         };
         Arc::get_mut(&mut block).expect("nothing else holds a free block").last_call = self.call;
@@ -114,7 +124,7 @@ impl<M> Pool<M> {
     pub fn lease_on(&mut self, backend: &mut impl Backend<Buffer = M>, bytes: usize) -> Result<Buffer<M>> {
         let mut buffer = self.lease(bytes, || backend.allocate(bytes))?;
         if let Some(block) = buffer.0.as_mut().and_then(Arc::get_mut) {
-            backend.reuse(&mut block.memory, bytes);
+            backend.reuse(&mut block.memory.0, bytes);
         }
         Ok(buffer)
     }
