@@ -8,7 +8,7 @@ use tensel_core::kernel::{Access, Affine};
 use super::ops::Block;
 use super::tile::Area;
 use crate::loops::inside;
-use crate::memory::{SLACK, cast};
+use crate::memory::{self, SLACK, cast};
 use crate::relayout::{Axis, Brick, transposer};
 use crate::simd::*;
 
@@ -157,6 +157,10 @@ impl<'a> Region<'a> {
 
     /// Fills `block`, with the elements of `fill` where a guard fails.
     pub fn load(&self, level: Level, size: usize, block: Block, fill: Block) {
+        if let Some(start) = self.as_block(size) {
+            let bytes = self.area.span() * size;
+            return memory::copy(&block[..bytes], &self.memory[start..][..bytes]);
+        }
         if let Some([rows, columns]) = self.transposed_axes(size) {
             let (from_at, axes) = (self.address.origin * size as i64, [Axis::SINGLE, rows, columns]);
             if (from_at + columns.len as i64 * columns.from) as usize + SLACK <= self.memory.len() {
@@ -224,6 +228,9 @@ impl<'a> Region<'a> {
                     for lane in simd.steps::<T>(columns.len()) {
                         simd.store(block, at + lane, simd.load(memory, start as usize + lane));
                     }
+                }
+                (_, 1) => {
+                    memory::copy(&block[at..][..columns.len()], &memory[start as usize..][..columns.len()])
                 }
                 _ => {
                     for (column, to) in block[at..][..columns.len()].iter().enumerate() {

@@ -151,7 +151,9 @@ impl Tile {
         let is_whole = columns == extent && !(nest.segments.is_some() && along == nest.outer);
         let is_dense = |l: usize| loads.iter().any(|(_, access)| access.address.steps[l] == columns as i64);
         let rows = (loops.filter(|&l| l != along && (l < nest.outer || along < nest.outer || is_whole)))
-            .max_by_key(|&l| (Some(l) == crossed, nest.extents[l].min(room), is_dense(l), l < nest.outer))
+            .max_by_key(|&l| {
+                (Some(l) == crossed, nest.extents[l].min(room).min(128), is_dense(l), l < nest.outer)
+            })
             .filter(|_| room > 1);
         Self::new(rows.map(|l| (l, nest.extents[l].min(room))), Some((along, columns)))
     }
