@@ -26,8 +26,6 @@ pub struct Blocking {
     tall: usize,
     pub height: usize,
     pub steps: usize,
-    /// Whether an item has all panels. Otherwise consecutive items share theirs.
-    keeps_rows: bool,
 }
 
 impl Blocking {
@@ -56,7 +54,7 @@ impl Blocking {
             () => (rows / blocks_wanted).min(192),
         };
         let blocks = rows.div_ceil(most.max(tall)).next_multiple_of(if keeps_rows { threads } else { 1 });
-        let mut blocking = Self { width, panels, span, rows, blocks, tall, height: 0, steps, keeps_rows };
+        let mut blocking = Self { width, panels, span, rows, blocks, tall, height: 0, steps };
         blocking.height = (0..blocks).map(|block| blocking.block(block).len()).max().unwrap_or(0);
         blocking
     }
@@ -77,15 +75,10 @@ impl Blocking {
         self.blocks * self.panels.div_ceil(self.span)
     }
 
-    /// An item's block and panels.
+    /// An item's block and panels. Consecutive items share their panels.
     #[inline]
     pub fn item(&self, item: usize) -> (usize, Range<usize>) {
-        match self.keeps_rows {
-            true => (item, 0..self.panels),
-            false => {
-                let (span, block) = divided(item, self.blocks);
-                (block, span * self.span..self.panels.min((span + 1) * self.span))
-            }
-        }
+        let (span, block) = divided(item, self.blocks);
+        (block, span * self.span..self.panels.min((span + 1) * self.span))
     }
 }

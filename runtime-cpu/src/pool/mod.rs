@@ -93,10 +93,10 @@ impl Fetching {
 /// The pixels of a row that are made at a time. The last of them are no fewer than a patch has.
 fn chunk(row: &Row, [rows, width]: [usize; 2], passes: &Passes) -> usize {
     let room = (ROW_BYTES / (row.pitch * passes.first.ty.size())).saturating_sub(row.span(1)) / row.stride;
-    let most = (room * if let Way::TwoPasses(_) = passes.way { 1 } else { 4 }).max(4 * row.span(1));
+    let most = room * if let Way::TwoPasses(_) = passes.way { 1 } else { 4 };
     // A tall window reads much for each pixel.
     let most =
-        most.min((8 * ROW_BYTES * GROUP / (rows * row.pitch * passes.first.ty.size())).max(4 * row.span(1)));
+        most.min(8 * ROW_BYTES * GROUP / (rows * row.pitch * passes.first.ty.size())).max(4 * row.span(1));
     let mut candidates = even_part(width, most).next_multiple_of(GROUP)..width;
     candidates.find(|chunk| !(1..patches::WIDTH).contains(&(width % chunk))).unwrap_or(width)
 }

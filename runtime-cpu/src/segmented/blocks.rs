@@ -52,6 +52,7 @@ impl BlockRows {
     pub fn new(kernel: &Kernel, nest: &Nest) -> Option<Self> {
         let [Fold { step: Step::Combine(BinaryOp::Add), term, .. }] = nest.folds[..] else { return None };
         let extents: [usize; 5] = nest.extents[..].try_into().ok()?;
+        let positions = nest.segments?;
         let is_small = extents[ROW].max(extents[DEPTH]) <= 128;
         (nest.outer == ENTRY
             && is_small
@@ -70,9 +71,9 @@ impl BlockRows {
         let (&[dense], &[_, start]) = (&operands[..], &nodes[..]) else { return None };
         let is_plain = factors.iter().all(|&factor| nest.as_load(factor).is_some());
         let tile = Tile::of_pixels((ROW, extents[ROW]), Some((COLUMN, extents[COLUMN])));
-        (is_plain && !with_starts.varying(0..ENTRY)[start.index()]).then_some(Self {
+        (is_plain && !with_starts.varying(0..ENTRY)[start.index()]).then(|| Self {
             extents,
-            positions: nest.segments?,
+            positions,
             blocks,
             dense,
             starts: Values::new(kernel, &with_starts, &[start], (ENTRY, ENTRIES.min(extents[ENTRY]))),
